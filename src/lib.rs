@@ -1,0 +1,1 @@
+//! An HTTP cache that runs inside Envoy as a proxy-wasm filter.
