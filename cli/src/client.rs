@@ -28,6 +28,7 @@ impl Client {
         // A machine with no certificates can still speak plain HTTP.
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds and without CMake")]
         let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
 
         let mut tcp = HttpConnector::new();
