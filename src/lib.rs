@@ -1,1 +1,20 @@
 //! An HTTP cache that runs inside Envoy as a proxy-wasm filter.
+
+// A panic kills the worker's VM, and with it every request in flight.
+#![deny(
+    clippy::panic,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::unreachable,
+    clippy::indexing_slicing,
+    clippy::string_slice,
+    clippy::cast_possible_truncation
+)]
+
+pub mod admin;
+pub mod config;
+pub mod message;
+pub mod metrics;
+pub mod surroundings;
+pub mod time;
+pub mod url;

@@ -1,0 +1,67 @@
+//! What is wrong with a config, and where. A message never quotes a value: it might be a token.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    /// As in `rules[0].default_ttl`; empty for the document as a whole.
+    pub path: String,
+    pub problem: String,
+    pub line: Option<usize>,
+}
+
+impl ConfigError {
+    pub(super) fn new(path: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { path: path.into(), problem: problem.into(), line: None }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path.escape_debug())?;
+        }
+        f.write_str(&self.problem)?;
+        self.line.map_or(Ok(()), |line| write!(f, " (line {line})"))
+    }
+}
+
+impl From<serde_path_to_error::Error<yaml_serde::Error>> for ConfigError {
+    fn from(error: serde_path_to_error::Error<yaml_serde::Error>) -> Self {
+        let path = error.path().to_string().trim_matches(['.', '?']).to_owned();
+        let line = error.inner().location().map(|location| location.line());
+        // The parser wraps its message in a shorter path and a position.
+        let message = error.inner().to_string();
+        let message = match message.split_once(": ") {
+            Some((own_path, rest)) if path.starts_with(own_path) => rest,
+            _ => &message,
+        };
+        let message = message.split_once(" at line ").map_or(message, |(message, _)| message);
+        Self { path, problem: reword(message), line }
+    }
+}
+
+fn reword(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return message.into();
+    };
+    let noun = match found.split(" `").next() {
+        Some("unknown field") => "key",
+        Some("unknown variant") => "value",
+        _ if expected.starts_with("struct ") => return "expected a map of keys".into(),
+        _ if expected == "a sequence" => return "expected a list, as in [a, b]".into(),
+        _ if expected == "u16" => return "expected a whole number up to 65535".into(),
+        _ => return format!("expected {expected}"),
+    };
+    let written = found.split('`').nth(1).unwrap_or_default().to_ascii_lowercase();
+    let similarity = |name: &str| strsim::jaro_winkler(&written, name);
+    let valid = expected.split('`').skip(1).step_by(2);
+    match valid.max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) > 0.7 => {
+            format!("unknown {noun}; did you mean `{nearest}`?")
+        }
+        _ => format!("unknown {noun}; expected {expected}"),
+    }
+}
