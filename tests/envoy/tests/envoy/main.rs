@@ -1,0 +1,22 @@
+//! The release module in real Envoy, on two workers unless a test says otherwise.
+//! Run with `make test-envoy`, or `make test-envoy ONLY=refresh` for one topic.
+
+mod support;
+
+mod bodies;
+mod bounds;
+mod coalescing;
+mod conditional;
+mod configuration;
+mod credentials;
+mod fidelity;
+mod freshness;
+mod keys;
+mod neighbours;
+mod outage;
+mod passthrough;
+mod refresh;
+mod replicas;
+mod reporting;
+mod revalidation;
+mod store;
