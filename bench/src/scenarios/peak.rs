@@ -1,0 +1,138 @@
+//! A holiday peak: more documents than fit, one key with 30% of the traffic, entries that expire in
+//! waves, an origin of limited capacity, and at the end an outage.
+
+use std::iter::repeat_with;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use hotcache_kit::{Client, Reply, json};
+use tokio::time::{sleep, timeout};
+
+use super::Settings;
+use crate::MIB;
+use crate::catalog::Catalog;
+use crate::chart::{Chart, Plot};
+use crate::latency::Backend;
+use crate::load::{Pool, get, millis_since, paced, send};
+use crate::report::{Report, Row, Target, Unit};
+use crate::servers::{Subject, Tuning};
+use crate::stats::p99;
+use crate::traffic::Zipf;
+
+const KEYS: usize = 20_000;
+const MEMORY_MIB: usize = 32;
+const LIFETIME: u64 = 10;
+const REQUESTS_PER_SECOND: usize = 3_000;
+const WARM_UP_REQUESTS: usize = 60_000;
+/// About 700 requests a second: enough for the misses and refreshes on average, not for a wave.
+const ORIGIN_SLOTS: usize = 16;
+const ORIGIN_MEDIAN: Duration = Duration::from_millis(20);
+const OUTAGE_SECONDS: usize = 4;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Keys this popular are asked for several times a second, so every cache holds them.
+const SURELY_HELD: usize = 100;
+
+struct Outcome {
+    name: &'static str,
+    p99_millis: f64,
+    errors: usize,
+    errors_for_held_keys: usize,
+}
+
+pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
+    let catalog = Catalog::varied_products(KEYS);
+    let seconds = if settings.quick { 12 } else { 20 };
+    let rule = json!({
+        "name": "items",
+        "audience": "everyone",
+        "override_ttl": format!("{LIFETIME}s"),
+        "stale_while_revalidate": "1h",
+        "stale_if_error": "1h",
+    });
+    let hotcache =
+        Subject::Hotcache(json!({"memory": format!("{MEMORY_MIB}MiB"), "rules": [rule]}));
+    let tuning = Tuning { memory: MEMORY_MIB * MIB, grace: Duration::from_secs(3600), gzip: true };
+    let ours = endure(&hotcache, &catalog, seconds).await?;
+    let mut peers = Vec::new();
+    for peer in [Subject::Varnish(tuning), Subject::Nginx(tuning), Subject::CacheV2] {
+        peers.push(endure(&peer, &catalog, seconds).await?);
+    }
+
+    let best = peers.iter().min_by(|a, b| a.p99_millis.total_cmp(&b.p99_millis));
+    let best = best.context("no peer ran")?;
+    let all = || [&ours].into_iter().chain(&peers);
+    let list = |figure: fn(&Outcome) -> String| {
+        all().map(|run| format!("{} {}", run.name, figure(run))).collect::<Vec<_>>().join(", ")
+    };
+    let measure = "Holiday peak: client p99 against the best peer's";
+    let row =
+        Row::check(measure, ours.p99_millis / best.p99_millis, Unit::Times, Target::AtMost(0.5));
+    report.add(row.from(list(|run| format!("{:.1} ms", run.p99_millis))));
+    let measure = "Holiday peak: errors for held keys";
+    let row =
+        Row::check(measure, ours.errors_for_held_keys as f64, Unit::Count, Target::AtMost(0.0));
+    report.add(row.from(list(|run| run.errors_for_held_keys.to_string())));
+    report.add(Row::note(
+        "Holiday peak: errors and time-outs for any key",
+        list(|run| run.errors.to_string()),
+    ));
+
+    let bars = all().map(|run| (run.name.into(), run.p99_millis)).collect();
+    let caption = format!("Clients give up after {} ms", CLIENT_TIMEOUT.as_millis());
+    let title = "Client p99 at a holiday peak, ms (less is better)".into();
+    report.draw(Chart { name: "peak", title, plot: Plot::Bars(vec![(caption, bars)]) });
+    Ok(())
+}
+
+async fn endure(subject: &Subject, catalog: &Catalog, seconds: usize) -> Result<Outcome> {
+    let (popularity, mut rng) = (Zipf::new(KEYS - 1, 1.0), Rng::with_seed(6));
+    let mut keys =
+        repeat_with(|| if rng.f64() < 0.3 { 0 } else { 1 + popularity.sample(&mut rng) });
+
+    let origin = catalog.serve().await;
+    let served = catalog.clone();
+    origin.answer(move |request| served.reply(request, LIFETIME));
+    let server = subject.start(&origin, 2).await?;
+    // This fills the cache within a few seconds, so that its entries expire in waves.
+    let warm_up = catalog.exchanges(keys.by_ref().take(WARM_UP_REQUESTS));
+    Pool::connect(server.addr, 32).await.perform(warm_up).await?;
+
+    let (served, mut backend) = (catalog.clone(), Backend::new(ORIGIN_SLOTS, ORIGIN_MEDIAN));
+    origin.answer(move |request| served.reply(request, LIFETIME).delay_ms(backend.look_up(1)));
+    let outage = async {
+        sleep(Duration::from_secs(seconds as u64)).await;
+        origin.answer(|_| Reply::status(503));
+    };
+    let keys: Vec<_> = keys.take((seconds + OUTAGE_SECONDS) * REQUESTS_PER_SECOND).collect();
+    let visits = std::cell::RefCell::new(Vec::new());
+    let visit = async |client: &Client, key: usize| {
+        let (exchange, sent) = (catalog.exchange(key), Instant::now());
+        let answer = timeout(CLIENT_TIMEOUT, send(get(client, &exchange.target))).await;
+        let verdict = match &answer {
+            Ok(Ok(response)) if response.status < 500 => Some(exchange.check(response)),
+            _ => None,
+        };
+        visits.borrow_mut().push(Visit { key, millis: millis_since(sent), verdict });
+        answer?.map(drop)
+    };
+    tokio::join!(outage, paced(server.addr, REQUESTS_PER_SECOND, keys.into_iter(), visit)).1?;
+
+    let visits = visits.take();
+    let errors = || visits.iter().filter(|visit| visit.verdict.is_none());
+    let outcome = Outcome {
+        name: server.name,
+        p99_millis: p99(visits.iter().map(|visit| visit.millis)),
+        errors: errors().count(),
+        errors_for_held_keys: errors().filter(|visit| visit.key < SURELY_HELD).count(),
+    };
+    visits.into_iter().filter_map(|visit| visit.verdict).collect::<Result<()>>()?;
+    Ok(outcome)
+}
+
+struct Visit {
+    key: usize,
+    millis: f64,
+    /// Whether the answer was right; `None` for a 5xx, a time-out or a broken connection.
+    verdict: Option<Result<()>>,
+}
