@@ -141,6 +141,11 @@ fn check_limits(text: &[u8]) -> Result<(), ConfigError> {
     if text.len() > MAX_TEXT_LEN {
         return Err(ConfigError::new("", format!("larger than {} MiB", MAX_TEXT_LEN >> 20)));
     }
+    check_nesting(text)
+}
+
+/// Refuses text that would take the YAML scanner too long.
+pub fn check_nesting(text: &[u8]) -> Result<(), ConfigError> {
     let mut depths = text.iter().scan(0_usize, |depth, byte| {
         match byte {
             b'[' | b'{' => *depth += 1,
