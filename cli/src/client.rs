@@ -1,15 +1,28 @@
 //! The HTTP client that every subcommand shares. Each exchange is bounded in time and in size.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
+use http::uri::Authority;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{
+    DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder,
+    ResolveServerName,
+};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use rustls::{ClientConfig, RootCertStore};
+
+static TLS: LazyLock<ClientConfig> = LazyLock::new(|| {
+    // A machine with no certificates can still speak plain HTTP.
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is quick to build")]
+    ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()
+});
 
 /// A pooled HTTP/1.1 client for `http` and `https` URLs. Clones share the pool.
 ///
@@ -25,20 +38,33 @@ pub struct Client {
 impl Client {
     /// `timeout` covers a whole exchange, from connecting to the last byte of a body of at most `max_body` bytes.
     pub fn new(timeout: Duration, max_body: usize) -> Self {
-        // A machine with no certificates can still speak plain HTTP.
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds and without CMake")]
-        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        Self::naming_servers_by(DefaultServerNameResolver::default(), timeout, max_body)
+    }
 
+    /// A client that expects the certificate of `host`, whichever address a request goes to.
+    pub fn for_host(host: &Authority, timeout: Duration, max_body: usize) -> anyhow::Result<Self> {
+        let name = bare_host(host)
+            .to_owned()
+            .try_into()
+            .with_context(|| format!("{host} is not a host name"))?;
+        Ok(Self::naming_servers_by(FixedServerNameResolver::new(name), timeout, max_body))
+    }
+
+    fn naming_servers_by(
+        names: impl ResolveServerName + Send + Sync + 'static,
+        timeout: Duration,
+        max_body: usize,
+    ) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
-        let pool =
-            legacy::Client::builder(TokioExecutor::new()).build(connector.wrap_connector(tcp));
-        Self { pool, timeout, max_body }
+        let tls = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()).https_or_http();
+        let connector = tls.with_server_name_resolver(names).enable_http1().wrap_connector(tcp);
+        Self {
+            pool: legacy::Client::builder(TokioExecutor::new()).build(connector),
+            timeout,
+            max_body,
+        }
     }
 
     /// Sends a request and reads its whole response, whatever the status. Errors never quote the request.
@@ -64,6 +90,11 @@ impl Client {
             }
         }
     }
+}
+
+/// A host name or address, without the brackets that a URL puts around IPv6.
+pub fn bare_host(authority: &Authority) -> &str {
+    authority.host().trim_matches(['[', ']'])
 }
 
 /// The one failure of [`Client::send`] that trying again cannot cure.

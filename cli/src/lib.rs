@@ -1,7 +1,13 @@
 //! The `hotcache` command: a module per subcommand, and the plumbing they share.
 
+mod admin;
 pub mod client;
+mod output;
+mod purge;
+mod schema;
+mod status;
 pub mod text;
+mod top;
 
 use std::process::ExitCode;
 
@@ -20,11 +26,25 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Remove entries from one proxy or from a fleet
+    Purge(purge::Args),
+    /// Show memory, hit ratio, health and notable keys
+    Status(status::Args),
+    /// Watch one proxy or a fleet live
+    Top(top::Args),
+    /// Print the configuration's JSON Schema
+    Schema,
+}
 
 impl Cli {
     /// Runs the subcommand. An `Err` is a failure that the subcommand has not yet reported.
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self.command {}
+        match self.command {
+            Command::Purge(args) => purge::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Top(args) => top::run(args).await,
+            Command::Schema => schema::run(),
+        }
     }
 }

@@ -23,6 +23,48 @@ fn steers_a_terminal(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+pub fn percentage(ratio: Option<f64>) -> String {
+    ratio.map_or("-".into(), |ratio| format!("{:.1}%", ratio * 100.0))
+}
+
+/// As in "1 rule" and "2 rules".
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// Rows of printable cells, of which the first is the header.
+pub struct Table {
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new<const N: usize>(
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        let rows = [header.map(String::from)].into_iter().chain(rows);
+        Self { rows: rows.map(|row| row.map(|cell| Printable(cell).to_string()).into()).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+
+    /// The header and then each row, with the columns lined up.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let width = |column: usize| {
+            self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..self.rows[0].len()).map(width).collect();
+        self.rows.iter().map(move |row| {
+            let pad = |(cell, width): (&String, &usize)| {
+                cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+            };
+            row.iter().zip(&widths).map(pad).collect::<String>().trim_end().into()
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
