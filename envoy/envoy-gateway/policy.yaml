@@ -17,10 +17,10 @@ spec:
           # sha256: the digest that `make image` prints
       failOpen: true
       env:
-        hostKeys: [HOTCACHE_ADMIN_TOKEN]
+        hostKeys: [HOTCACHE_TOKEN]
       config:
         memory: 128MiB
-        admin: {token_env: HOTCACHE_ADMIN_TOKEN}
+        admin: {token_env: HOTCACHE_TOKEN}
         rules:
           - name: prices
             match: {path_prefix: /prices/}
@@ -49,6 +49,6 @@ spec:
         container:
           env:
             # The Secret belongs in the namespace of the proxy pods, by default envoy-gateway-system.
-            - name: HOTCACHE_ADMIN_TOKEN
+            - name: HOTCACHE_TOKEN
               valueFrom:
-                secretKeyRef: {name: hotcache, key: HOTCACHE_ADMIN_TOKEN}
+                secretKeyRef: {name: hotcache, key: HOTCACHE_TOKEN}

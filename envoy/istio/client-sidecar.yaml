@@ -23,7 +23,7 @@ spec:
     # Outbound listeners have no admin API. Purges arrive through the tier: ../kubernetes/tier.yaml.
     tiers:
       main:
-        clusters: ["outbound|7070||hotcache-tier.hotcache.svc.cluster.local"]
+        clusters: ["outbound|7380||hotcache-tier.hotcache.svc.cluster.local"]
         namespace: shop
         token_env: HOTCACHE_TIER_TOKEN
         on_failure: origin

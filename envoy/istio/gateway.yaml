@@ -15,11 +15,11 @@ spec:
   failStrategy: FAIL_OPEN
   vmConfig:
     env:
-      - {name: HOTCACHE_ADMIN_TOKEN, valueFrom: HOST} # see patches/tokens.yaml
+      - {name: HOTCACHE_TOKEN, valueFrom: HOST} # see patches/tokens.yaml
   pluginConfig:
     memory: 128MiB
     admin:
-      token_env: HOTCACHE_ADMIN_TOKEN
+      token_env: HOTCACHE_TOKEN
       # Keeps the admin API off the public host names.
       hosts: [hotcache-gateway.istio-system.svc.cluster.local]
     rules:

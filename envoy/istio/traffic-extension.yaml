@@ -19,10 +19,10 @@ spec:
     failStrategy: FAIL_OPEN
     vmConfig:
       env:
-        - {name: HOTCACHE_ADMIN_TOKEN, valueFrom: HOST} # see patches/tokens.yaml
+        - {name: HOTCACHE_TOKEN, valueFrom: HOST} # see patches/tokens.yaml
     pluginConfig:
       memory: 64MiB
-      admin: {token_env: HOTCACHE_ADMIN_TOKEN}
+      admin: {token_env: HOTCACHE_TOKEN}
       rules:
         - name: products
           match: {path_prefix: /products/}
