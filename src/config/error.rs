@@ -14,6 +14,32 @@ impl ConfigError {
     pub(super) fn new(path: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { path: path.into(), problem: problem.into(), line: None }
     }
+
+    /// The scanner's complaints describe its own state; the line itself often shows the real cause.
+    pub(super) fn with_cause_in(self, text: &str) -> Self {
+        match self.line.and_then(|line| likely_cause(text, line)) {
+            Some(cause) => Self { problem: format!("{}; {cause}", self.problem), ..self },
+            None => self,
+        }
+    }
+}
+
+/// A slip of typing or pasting on the line that YAML failed to read, counting from 1.
+pub fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
+    let line = text.lines().nth(line.checked_sub(1)?)?;
+    if line.trim_start_matches(' ').starts_with('\t') && !text.trim_start().starts_with('{') {
+        Some("YAML is indented with spaces, not tabs")
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence")
+    } else if line.contains('\u{a0}') {
+        Some("the line has a no-break space; type an ordinary one")
+    } else if line.contains("<<:") {
+        Some("merge keys are not supported; write the keys out")
+    } else if [" *", "[*"].iter().any(|start| line.contains(start)) {
+        Some("put a value that starts with `*` in quotes")
+    } else {
+        None
+    }
 }
 
 impl std::error::Error for ConfigError {}

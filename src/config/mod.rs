@@ -1,5 +1,6 @@
 //! The plugin's configuration. A [`Config`] that [`Config::parse`] returns is valid throughout.
 
+mod blanks;
 mod documents;
 mod error;
 mod matching;
@@ -13,8 +14,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use self::blanks::NoBlanks;
 pub use self::documents::{Batch, Projection};
-pub use self::error::ConfigError;
+pub use self::error::{ConfigError, likely_cause};
 use self::matching::RuleIndex;
 pub use self::rule::{
     Audience, Direction, KeyParts, Matcher, Mode, Refresh, Replicas, Rule, Source,
@@ -97,8 +99,8 @@ impl Config {
         check_limits(text)?;
         let text = str::from_utf8(text)
             .map_err(|_| ConfigError::new("", "not UTF-8; save the file as UTF-8"))?;
-        let input = yaml_serde::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-        let written: Option<Self> = serde_path_to_error::deserialize(input)?;
+        let written: Option<Self> = read(text)?;
+        read::<Option<NoBlanks>>(text)?;
         let mut config = written.unwrap_or_default();
         config.name_rules();
         validate::config(&config)?;
@@ -135,6 +137,12 @@ impl Config {
             }
         }
     }
+}
+
+fn read<'de, T: Deserialize<'de>>(text: &'de str) -> Result<T, ConfigError> {
+    let input = yaml_serde::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+    serde_path_to_error::deserialize(input)
+        .map_err(|error| ConfigError::from(error).with_cause_in(text))
 }
 
 fn check_limits(text: &[u8]) -> Result<(), ConfigError> {

@@ -175,8 +175,8 @@ checked_string! {
 }
 
 checked_string! {
-    Path, "a path starts with `/` and has no query, space or `*` at its end", |text| {
-        let is_allowed = |c: char| !c.is_control() && !" ?#".contains(c);
+    Path, "a path starts with `/`, is percent-encoded, and has no query, `{name}` or final `*`", |text| {
+        let is_allowed = |c: char| c.is_ascii_graphic() && !"?#{}".contains(c);
         let is_path = text.starts_with('/') && !text.ends_with('*');
         (is_path && text.chars().all(is_allowed)).then(|| text.into())
     }
@@ -277,6 +277,10 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, String> {
         if text.len() < 16 {
             return Err("a token needs at least 16 characters; try `openssl rand -hex 24`".into());
+        }
+        // Everyone who can read the config would know such a token.
+        if ["${", "$(", "{{"].iter().any(|placeholder| text.starts_with(placeholder)) {
+            return Err("variables are not expanded here; use `token_env`".into());
         }
         if !is_field_value(text.as_bytes()) {
             return Err("a token cannot hold control characters".into());
