@@ -16,5 +16,6 @@ pub mod config;
 pub mod message;
 pub mod metrics;
 pub mod surroundings;
+pub mod tier;
 pub mod time;
 pub mod url;

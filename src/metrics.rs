@@ -56,6 +56,30 @@ pub enum Metric {
     ShadowMismatchesSameCaller,
     /// Shadow hits whose body differed from the origin's, for another caller.
     ShadowMismatchesOtherCaller,
+    /// Local misses that the fleet tier answered.
+    TierHits,
+    /// Local misses that the fleet tier could not answer either.
+    TierMisses,
+    /// Lookups that no gateway answered, so that `on_failure` applied.
+    TierFailures,
+    /// Calls to a gateway that failed, whether or not another then answered.
+    TierErrors,
+    /// Requests that `on_failure` turned away.
+    TierRejected,
+    /// Damaged records in the fleet tier, taken as misses.
+    TierCorrupt,
+    /// Responses written back to the fleet tier.
+    TierWrites,
+    /// Write-backs and invalidations that did not reach the fleet tier.
+    TierWritesLost,
+    /// Gaps in a purge stream, after each of which that tier's local entries were dropped.
+    TierStreamGaps,
+    /// Gauge: gateway clusters that are getting no traffic because they fail.
+    TierUnhealthyClusters,
+    /// Gauge: milliseconds since a purge stream was known to be fully read; about 1,000 when idle.
+    TierStreamLagMs,
+    /// Histogram: milliseconds that a lookup in the fleet tier took.
+    TierLatencyMs,
     /// Gauge: memory in use.
     Bytes,
     /// Gauge: the `memory` setting.
@@ -84,7 +108,8 @@ impl Metric {
         use Metric::*;
         match self {
             Bytes | MemoryLimitBytes | Entries | HotKeys | UnhealthyOrigins => Kind::Gauge,
-            OriginLatencyMs | ServedAgeMs => Kind::Histogram,
+            TierUnhealthyClusters | TierStreamLagMs => Kind::Gauge,
+            OriginLatencyMs | ServedAgeMs | TierLatencyMs => Kind::Histogram,
             _ => Kind::Counter,
         }
     }

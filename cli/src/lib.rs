@@ -8,6 +8,7 @@ mod schema;
 mod status;
 pub mod text;
 mod top;
+pub mod tier;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Command {
     Top(top::Args),
     /// Print the configuration's JSON Schema
     Schema,
+    /// Run a gateway between the filters and the fleet tier's Redis
+    Tier(tier::Args),
 }
 
 impl Cli {
@@ -45,6 +48,7 @@ impl Cli {
             Command::Status(args) => status::run(args).await,
             Command::Top(args) => top::run(args).await,
             Command::Schema => schema::run(),
+            Command::Tier(args) => tier::run(args).await,
         }
     }
 }
