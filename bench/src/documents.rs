@@ -38,7 +38,7 @@ static LANGUAGE: LazyLock<(Vec<String>, Zipf)> = LazyLock::new(|| {
             .flat_map(|_| [onsets[rng.usize(..onsets.len())], rimes[rng.usize(..rimes.len())]])
             .collect()
     };
-    ((0..WORDS).map(word).collect(), Zipf::new(WORDS, 1.15))
+    ((0..WORDS).map(word).collect(), Zipf::new(WORDS, 1.25))
 });
 
 /// A product of exactly `size` bytes, or of the least size that one can have (about 600).

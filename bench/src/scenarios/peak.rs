@@ -1,6 +1,7 @@
 //! A holiday peak: more documents than fit, one key with 30% of the traffic, entries that expire in
 //! waves, an origin of limited capacity, and at the end an outage.
 
+use std::cell::RefCell;
 use std::iter::repeat_with;
 use std::time::{Duration, Instant};
 
@@ -25,10 +26,12 @@ const MEMORY_MIB: usize = 32;
 const LIFETIME: u64 = 10;
 const REQUESTS_PER_SECOND: usize = 3_000;
 const WARM_UP_REQUESTS: usize = 60_000;
-/// About 700 requests a second: enough for the misses and refreshes on average, not for a wave.
-const ORIGIN_SLOTS: usize = 16;
+/// 570 requests a second. A cache that holds everything needs 480 on average, and more in a wave.
+const ORIGIN_SLOTS: usize = 13;
 const ORIGIN_MEDIAN: Duration = Duration::from_millis(20);
-const OUTAGE_SECONDS: usize = 4;
+const SECONDS_UP: u64 = 15;
+/// A whole lifetime, so that every entry expires during the outage.
+const SECONDS_DOWN: u64 = LIFETIME;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Keys this popular are asked for several times a second, so every cache holds them.
 const SURELY_HELD: usize = 100;
@@ -36,13 +39,13 @@ const SURELY_HELD: usize = 100;
 struct Outcome {
     name: &'static str,
     p99_millis: f64,
+    origin_rate: usize,
     errors: usize,
     errors_for_held_keys: usize,
 }
 
 pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     let catalog = Catalog::varied_products(KEYS);
-    let seconds = if settings.quick { 12 } else { 20 };
     let rule = json!({
         "name": "items",
         "audience": "everyone",
@@ -53,10 +56,11 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     let hotcache =
         Subject::Hotcache(json!({"memory": format!("{MEMORY_MIB}MiB"), "rules": [rule]}));
     let tuning = Tuning { memory: MEMORY_MIB * MIB, grace: Duration::from_secs(3600), gzip: true };
-    let ours = endure(&hotcache, &catalog, seconds).await?;
+    let ours = endure(&hotcache, &catalog).await?;
     let mut peers = Vec::new();
-    for peer in [Subject::Varnish(tuning), Subject::Nginx(tuning), Subject::CacheV2] {
-        peers.push(endure(&peer, &catalog, seconds).await?);
+    let subjects = [Subject::Varnish(tuning), Subject::Nginx(tuning), Subject::CacheV2];
+    for peer in if settings.quick { &subjects[..1] } else { &subjects } {
+        peers.push(endure(peer, &catalog).await?);
     }
 
     let best = peers.iter().min_by(|a, b| a.p99_millis.total_cmp(&b.p99_millis));
@@ -77,6 +81,10 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
         "Holiday peak: errors and time-outs for any key",
         list(|run| run.errors.to_string()),
     ));
+    report.add(Row::note(
+        "Holiday peak: origin requests a second before the outage",
+        list(|run| run.origin_rate.to_string()),
+    ));
 
     let bars = all().map(|run| (run.name.into(), run.p99_millis)).collect();
     let caption = format!("Clients give up after {} ms", CLIENT_TIMEOUT.as_millis());
@@ -85,7 +93,7 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn endure(subject: &Subject, catalog: &Catalog, seconds: usize) -> Result<Outcome> {
+async fn endure(subject: &Subject, catalog: &Catalog) -> Result<Outcome> {
     let (popularity, mut rng) = (Zipf::new(KEYS - 1, 1.0), Rng::with_seed(6));
     let mut keys =
         repeat_with(|| if rng.f64() < 0.3 { 0 } else { 1 + popularity.sample(&mut rng) });
@@ -100,12 +108,15 @@ async fn endure(subject: &Subject, catalog: &Catalog, seconds: usize) -> Result<
 
     let (served, mut backend) = (catalog.clone(), Backend::new(ORIGIN_SLOTS, ORIGIN_MEDIAN));
     origin.answer(move |request| served.reply(request, LIFETIME).delay_ms(backend.look_up(1)));
+    let fetched_before = origin.count();
     let outage = async {
-        sleep(Duration::from_secs(seconds as u64)).await;
+        sleep(Duration::from_secs(SECONDS_UP)).await;
         origin.answer(|_| Reply::status(503));
+        (origin.count() - fetched_before) / SECONDS_UP as usize
     };
-    let keys: Vec<_> = keys.take((seconds + OUTAGE_SECONDS) * REQUESTS_PER_SECOND).collect();
-    let visits = std::cell::RefCell::new(Vec::new());
+    let keys: Vec<_> =
+        keys.take((SECONDS_UP + SECONDS_DOWN) as usize * REQUESTS_PER_SECOND).collect();
+    let visits = RefCell::new(Vec::new());
     let visit = async |client: &Client, key: usize| {
         let (exchange, sent) = (catalog.exchange(key), Instant::now());
         let answer = timeout(CLIENT_TIMEOUT, send(get(client, &exchange.target))).await;
@@ -116,13 +127,16 @@ async fn endure(subject: &Subject, catalog: &Catalog, seconds: usize) -> Result<
         visits.borrow_mut().push(Visit { key, millis: millis_since(sent), verdict });
         answer?.map(drop)
     };
-    tokio::join!(outage, paced(server.addr, REQUESTS_PER_SECOND, keys.into_iter(), visit)).1?;
+    let (origin_rate, sent) =
+        tokio::join!(outage, paced(server.addr, REQUESTS_PER_SECOND, keys.into_iter(), visit));
+    sent?;
 
     let visits = visits.take();
     let errors = || visits.iter().filter(|visit| visit.verdict.is_none());
     let outcome = Outcome {
         name: server.name,
         p99_millis: p99(visits.iter().map(|visit| visit.millis)),
+        origin_rate,
         errors: errors().count(),
         errors_for_held_keys: errors().filter(|visit| visit.key < SURELY_HELD).count(),
     };
