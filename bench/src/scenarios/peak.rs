@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use hotcache_kit::{Client, Reply, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 use super::Settings;
 use crate::MIB;
@@ -25,9 +25,12 @@ const KEYS: usize = 20_000;
 const MEMORY_MIB: usize = 32;
 const LIFETIME: u64 = 10;
 const REQUESTS_PER_SECOND: usize = 3_000;
-const WARM_UP_REQUESTS: usize = 60_000;
-/// 570 requests a second. A cache that holds everything needs 480 on average, and more in a wave.
-const ORIGIN_SLOTS: usize = 13;
+/// The cache fills in four seconds, so its entries expire in waves.
+const WARM_UP_STEPS: usize = 40;
+const WARM_UP_STEP: Duration = Duration::from_millis(100);
+const WARM_UP_STEP_REQUESTS: usize = 1_200;
+/// 440 requests a second: a little more than Varnish needs on average, and less than in a wave.
+const ORIGIN_SLOTS: usize = 10;
 const ORIGIN_MEDIAN: Duration = Duration::from_millis(20);
 const SECONDS_UP: u64 = 15;
 /// A whole lifetime, so that every entry expires during the outage.
@@ -102,9 +105,12 @@ async fn endure(subject: &Subject, catalog: &Catalog) -> Result<Outcome> {
     let served = catalog.clone();
     origin.answer(move |request| served.reply(request, LIFETIME));
     let server = subject.start(&origin, 2).await?;
-    // This fills the cache within a few seconds, so that its entries expire in waves.
-    let warm_up = catalog.exchanges(keys.by_ref().take(WARM_UP_REQUESTS));
-    Pool::connect(server.addr, 32).await.perform(warm_up).await?;
+    // At one pace for all, or the quickest to fill would get the sharpest wave.
+    let (pool, mut steps) = (Pool::connect(server.addr, 32).await, interval(WARM_UP_STEP));
+    for _ in 0..WARM_UP_STEPS {
+        steps.tick().await;
+        pool.perform(catalog.exchanges(keys.by_ref().take(WARM_UP_STEP_REQUESTS))).await?;
+    }
 
     let (served, mut backend) = (catalog.clone(), Backend::new(ORIGIN_SLOTS, ORIGIN_MEDIAN));
     origin.answer(move |request| served.reply(request, LIFETIME).delay_ms(backend.look_up(1)));
