@@ -69,6 +69,17 @@ impl Headers {
         out
     }
 
+    /// A copy that can take this many more fields and bytes without growing.
+    pub fn with_room(&self, fields: usize, bytes: usize) -> Self {
+        let mut copy = Self {
+            bytes: Vec::with_capacity(self.bytes.len() + bytes),
+            fields: Vec::with_capacity(self.fields.len() + fields),
+        };
+        copy.bytes.extend_from_slice(&self.bytes);
+        copy.fields.extend_from_slice(&self.fields);
+        copy
+    }
+
     pub fn len(&self) -> usize {
         self.fields.len()
     }

@@ -93,6 +93,30 @@ impl Url {
         Self([self.host(), target].concat())
     }
 
+    /// For status output: shortened, and without the values of parameters that look like secrets.
+    pub fn for_display(&self) -> String {
+        const SECRET_HINTS: [&str; 10] = [
+            "auth",
+            "code",
+            "credential",
+            "jwt",
+            "key",
+            "pass",
+            "secret",
+            "session",
+            "sig",
+            "token",
+        ];
+        let masked = parameters(self.target()).map(|found| {
+            let name = found.name.to_ascii_lowercase();
+            match SECRET_HINTS.iter().any(|hint| name.contains_str(hint)) {
+                true => [found.name, b"=***"].concat(),
+                false => found.text.to_vec(),
+            }
+        });
+        self.with_target(&with_query(self.target(), masked)).0.chars().take(200).collect()
+    }
+
     fn split(&self) -> (&[u8], &[u8]) {
         self.0.split_at(self.0.iter().position(|&byte| byte == b'/').unwrap_or(self.0.len()))
     }

@@ -93,6 +93,11 @@ impl Config {
 }
 
 impl Matcher {
+    /// Whether the URL alone decides if it matches.
+    pub fn needs_only_url(&self) -> bool {
+        self.headers.is_empty() && self.cluster.is_none() && self.direction.is_none()
+    }
+
     fn literal_prefix(&self) -> &str {
         let regex = self.path_regex.as_ref().map(|regex| regex.literal_prefix());
         self.path.as_deref().or(self.path_prefix.as_deref()).or(regex).unwrap_or_default()

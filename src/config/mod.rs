@@ -45,7 +45,7 @@ pub struct Config {
     pub version_memory: Span,
     /// The longest a request waits for another's fetch, and a callout's time-out. Defaults to 15s.
     pub fetch_timeout: Span,
-    /// The most background refreshes under way at once. Defaults to 64.
+    /// The most background refreshes under way at once. Defaults to 128.
     pub max_refreshes: u16,
     /// Without it there is no admin API.
     pub admin: Option<Admin>,
@@ -64,7 +64,7 @@ impl Default for Config {
             max_object_size: Size(1 << 20),
             version_memory: Span(Duration::from_secs(300)),
             fetch_timeout: Span(Duration::from_secs(15)),
-            max_refreshes: 64,
+            max_refreshes: 128,
             admin: None,
             tiers: BTreeMap::new(),
             rules: Vec::new(),

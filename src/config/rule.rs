@@ -76,7 +76,14 @@ impl Rule {
 
     /// Whether one URL can have an entry for each of any number of callers.
     pub fn is_keyed_by_caller(&self) -> bool {
-        !(self.identity.is_empty() && self.key.headers.is_empty() && self.key.cookies.is_empty())
+        !(self.identity.is_empty()
+            && self.key.headers.is_empty()
+            && self.key.cookies.is_empty()
+            && self.credential_query.is_empty())
+    }
+
+    pub fn is_credential_query(&self, name: &[u8]) -> bool {
+        Glob::any_matches(&self.credential_query, name)
     }
 }
 

@@ -1,0 +1,293 @@
+//! The cache key. Two requests that differ in any keyed part never share an entry.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use super::identify;
+use crate::config::{Glob, Mode, Rule, Source};
+use crate::digest::{Digest, Parts};
+use crate::message::Headers;
+use crate::semantics::cache_status::Detail;
+use crate::semantics::vary::Codings;
+use crate::surroundings::Surroundings;
+use crate::url::{self, Url, parameters};
+
+/// Of everything in a rule that decides who shares an entry. Changing it leaves old entries behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint([u8; 8]);
+
+impl Fingerprint {
+    pub fn of(rule: &Rule) -> Self {
+        let mut parts = Parts::default();
+        parts.push(<&str>::from(rule.audience()));
+        // Shadow fills are fetched with the cookies and parameters that a real fill drops.
+        parts.push([u8::from(rule.mode == Mode::Shadow), u8::from(rule.key.sort_query)]);
+        parts.push_optional(rule.key.generation.as_ref());
+        parts.push_optional(rule.version_header.as_ref());
+        parts.push_optional(rule.accept.as_ref());
+        parts.push_optional(rule.projection.as_ref().map(|projection| &projection.query));
+        parts.push_list(&rule.key.headers);
+        parts.push_list(&rule.credential_headers);
+        for globs in [
+            &rule.key.ignore_query,
+            &rule.key.cookies,
+            &rule.ignore_cookies,
+            &rule.strip_set_cookie,
+            &rule.credential_query,
+        ] {
+            parts.push_list(globs);
+        }
+        for Source { header, cookie, query, jwt_claim } in &rule.identity {
+            parts.push_optional(header.as_ref());
+            [cookie, query, jwt_claim].iter().for_each(|name| parts.push_optional(name.as_ref()));
+        }
+        Self(parts.digest().short().to_le_bytes())
+    }
+}
+
+/// A key has three layers, each a prefix of the next:
+///
+/// 1. the *family*: the URL and the rule's keyed parts. Versions are compared within one.
+/// 2. the *pushed* key, which adds the rule. It is all that an outside writer can know.
+/// 3. the key proper, which adds scheme, route, cluster and the headers that origins reflect.
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub url: Url,
+    parts: Parts,
+    family_len: usize,
+    pushed_len: usize,
+    route_name: Range<usize>,
+    cluster: Range<usize>,
+    /// Whether the request has nothing keyed that an outside writer would not know of.
+    pub takes_pushed: bool,
+    /// Whether the family is narrower than the URL.
+    pub is_per_caller: bool,
+    /// Names the route and cluster.
+    pub route: u64,
+    pub codings: Codings,
+    /// Of the family and of the whole. A hit on a hot copy needs neither.
+    digests: OnceCell<(Digest, Digest)>,
+}
+
+impl Key {
+    /// `url` is canonical; `headers` have been through [`strip_ignored`].
+    pub fn new(
+        url: Url,
+        headers: &Headers,
+        rule: &Rule,
+        fingerprint: Fingerprint,
+        surroundings: &impl Surroundings,
+    ) -> Result<Self, Detail> {
+        let mut parts = Parts::with_capacity(url.as_bytes().len() + 128);
+        parts.push(url.as_bytes());
+        let url_len = parts.as_bytes().len();
+        push_caller_parts(&mut parts, headers, rule, surroundings)?;
+        let family_len = parts.as_bytes().len();
+        parts.push(fingerprint.0);
+        let pushed_len = parts.as_bytes().len();
+
+        let [route_name, cluster] = [surroundings.route(), surroundings.cluster()].map(|name| {
+            parts.push(name);
+            parts.as_bytes().len() - name.len()..parts.as_bytes().len()
+        });
+        let route = surroundings.route_id();
+        let mut takes_pushed = family_len == url_len;
+        for (name, value) in headers.iter() {
+            match name {
+                // The URL has no scheme and drops both default ports.
+                b":scheme" | b"x-forwarded-proto" | b"x-forwarded-port" => {}
+                b":authority" if value.len() != url.host().len() => {}
+                b"origin"
+                | b"x-forwarded-host"
+                | b"x-forwarded-prefix"
+                | b"x-forwarded-scheme"
+                | b"x-host"
+                | b"x-original-host"
+                | b"x-envoy-original-dst-host" => takes_pushed = false,
+                _ => continue,
+            }
+            parts.push(name);
+            parts.push(value);
+        }
+        let (is_per_caller, codings) = (family_len != url_len, Codings::accepted_by(headers));
+        Ok(Self {
+            url,
+            parts,
+            family_len,
+            pushed_len,
+            route_name,
+            cluster,
+            takes_pushed,
+            is_per_caller,
+            route,
+            codings,
+            digests: OnceCell::new(),
+        })
+    }
+
+    /// The key of a record that an outside writer supplies for `url`.
+    pub fn pushed(url: Url, fingerprint: Fingerprint) -> Self {
+        let mut parts = Parts::from_iter([url.as_bytes()]);
+        let family_len = parts.as_bytes().len();
+        parts.push(fingerprint.0);
+        Self {
+            url,
+            pushed_len: parts.as_bytes().len(),
+            parts,
+            family_len,
+            takes_pushed: true,
+            is_per_caller: false,
+            route_name: 0..0,
+            cluster: 0..0,
+            route: 0,
+            codings: Codings::NONE,
+            digests: OnceCell::new(),
+        }
+    }
+
+    /// The whole key. It may hold credentials.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.parts.as_bytes()
+    }
+
+    pub fn cluster(&self) -> &[u8] {
+        self.as_bytes().get(self.cluster.clone()).unwrap_or_default()
+    }
+
+    /// For `x-hotcache-debug`: the parts by name, without the values that could be credentials.
+    pub fn describe(&self, rule: &Rule, headers: &Headers) -> String {
+        let part = |range: &Range<usize>| self.as_bytes().get(range.clone()).unwrap_or_default();
+        let names =
+            |globs: &[Glob]| globs.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        let headers = rule.key.headers.iter().map(|name| &**name).chain(
+            ["origin", "x-forwarded-host"].into_iter().filter(|name| headers.contains(name)),
+        );
+        let parts = [
+            ("url", self.url.for_display()),
+            ("route", part(&self.route_name).to_str_lossy().into()),
+            ("cluster", self.cluster().to_str_lossy().into()),
+            ("audience", <&str>::from(rule.audience()).into()),
+            ("headers", headers.collect::<Vec<_>>().join(" ")),
+            ("cookies", names(&rule.key.cookies)),
+            ("generation", rule.key.generation.as_deref().unwrap_or_default().into()),
+        ];
+        let given = parts.iter().filter(|(_, value)| !value.is_empty());
+        given
+            .map(|(name, value)| format!("{name}=\"{}\"", value.escape_default()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digests().1
+    }
+
+    pub fn family(&self) -> Digest {
+        self.digests().0
+    }
+
+    /// Of the pushed key that may answer this request.
+    pub fn pushed_digest(&self) -> Option<Digest> {
+        self.takes_pushed.then(|| self.digest_up_to(self.pushed_len))
+    }
+
+    fn digests(&self) -> &(Digest, Digest) {
+        self.digests.get_or_init(|| (self.digest_up_to(self.family_len), self.parts.digest()))
+    }
+
+    fn digest_up_to(&self, len: usize) -> Digest {
+        Digest::of(self.as_bytes().get(..len).unwrap_or_default())
+    }
+
+    pub fn is_pushed(&self) -> bool {
+        self.as_bytes().len() == self.pushed_len
+    }
+
+    /// The family of the requests for `url` that have no keyed part.
+    pub fn family_of(url: &Url) -> Digest {
+        Parts::from_iter([url.as_bytes()]).digest()
+    }
+}
+
+fn push_caller_parts(
+    parts: &mut Parts,
+    headers: &Headers,
+    rule: &Rule,
+    surroundings: &impl Surroundings,
+) -> Result<(), Detail> {
+    let mut push = |kind: &str, name: &[u8], value: &[u8]| {
+        [kind.as_bytes(), name, value].into_iter().for_each(|part| parts.push(part));
+    };
+    for source in &rule.identity {
+        push("identity", b"", &identify(source, headers, surroundings).ok_or(Detail::NoIdentity)?);
+    }
+    for name in &rule.key.headers {
+        headers.all(name).for_each(|value| push("header", name.as_ref(), value));
+    }
+    if !rule.key.cookies.is_empty() {
+        let is_keyed = |(name, _): &(&[u8], _)| Glob::any_matches(&rule.key.cookies, name);
+        let mut cookies: Vec<_> = headers.cookies().filter(is_keyed).collect();
+        cookies.sort_by_key(|(name, _)| *name);
+        cookies.into_iter().for_each(|(name, value)| push("cookie", name, value));
+    }
+    if !rule.credential_query.is_empty() {
+        parameters(headers.get(":path").unwrap_or_default())
+            .filter(|found| rule.is_credential_query(found.name))
+            .for_each(|found| push("query", found.name, found.value));
+    }
+    Ok(())
+}
+
+/// `url` as `rule` names it. Credentials are left out, so the result is fit to store and show.
+pub fn canonical_url(url: &Url, rule: &Rule) -> Url {
+    let key = &rule.key;
+    if !key.sort_query && key.ignore_query.is_empty() && rule.credential_query.is_empty() {
+        return url.clone();
+    }
+    let is_dropped =
+        |name| Glob::any_matches(&key.ignore_query, name) || rule.is_credential_query(name);
+    let mut kept: Vec<_> =
+        parameters(url.target()).filter(|found| !is_dropped(found.name)).collect();
+    if key.sort_query {
+        // Stable, because the order of a repeated parameter's values means something.
+        kept.sort_by_key(|found| found.name);
+    }
+    url.with_target(&url::with_query(url.target(), kept.iter().map(|found| found.text)))
+}
+
+/// Makes a request into the one that fills: what is not keyed must not reach the origin, or it
+/// could shape a response that others get. Returns the fields it changed.
+pub fn strip_ignored(headers: &mut Headers, rule: &Rule) -> Vec<&'static str> {
+    let mut changed = Vec::new();
+    let ignored = &rule.key.ignore_query;
+    if !ignored.is_empty()
+        && let Some(target) = headers.get(":path")
+        && parameters(target).any(|found| Glob::any_matches(ignored, found.name))
+    {
+        let kept = parameters(target).filter(|found| !Glob::any_matches(ignored, found.name));
+        headers.set(":path", url::with_query(target, kept.map(|found| found.text)));
+        changed.push(":path");
+    }
+    let is_ignored = |name| {
+        Glob::any_matches(&rule.ignore_cookies, name) && !Glob::any_matches(&rule.key.cookies, name)
+    };
+    if !rule.ignore_cookies.is_empty() && headers.cookies().any(|(name, _)| is_ignored(name)) {
+        let kept = headers.cookies().filter(|(name, _)| !is_ignored(name));
+        let kept = kept.map(|(name, value)| match name {
+            b"" => value.to_vec(),
+            _ => [name, b"=", value].concat(),
+        });
+        match bstr::join("; ", kept) {
+            none if none.is_empty() => headers.remove("cookie"),
+            cookies => headers.set("cookie", cookies),
+        }
+        changed.push("cookie");
+    }
+    if let Some(accept) = &rule.accept {
+        headers.set("accept", accept);
+        changed.push("accept");
+    }
+    changed
+}
