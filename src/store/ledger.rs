@@ -1,0 +1,141 @@
+//! The one record that every lookup reads and every write changes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::budget::Partition;
+use super::shared::{MAX_ATTEMPTS, decode, encode};
+use super::{Cas, SharedMemory, Store, StoreError, Table};
+use crate::time::Instant;
+
+const MAX_SUSPENDED_ROUTES: usize = 32;
+/// A changed route config looks like an ambiguous route, so suspicion has to wear off.
+const SUSPENSION: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    /// Counts purges. A fetch notes it first, and so can tell which purges came after it began.
+    pub epoch: u64,
+    /// The epoch just after the latest purge by URL, by prefix and by tag.
+    pub url_epoch: u64,
+    pub prefix_epoch: u64,
+    pub tag_epoch: u64,
+    pub holdings: Holdings,
+    /// The bytes in keys and side tables.
+    pub tables: i64,
+    pub workers: Vec<WorkerClaim>,
+    pub suspended_routes: Vec<(u64, Instant)>,
+}
+
+/// Entries held, or a change to them. Workers report out of order, so totals can dip below zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Holdings {
+    pub entries: i64,
+    pub bytes: Vec<(Partition, i64)>,
+}
+
+impl Holdings {
+    pub fn add(&mut self, partition: Partition, entries: i64, bytes: i64) {
+        self.entries += entries;
+        match self.bytes.iter_mut().find(|(found, _)| *found == partition) {
+            Some((_, held)) => *held += bytes,
+            None => self.bytes.push((partition, bytes)),
+        }
+        self.bytes.retain(|(_, held)| *held != 0);
+    }
+}
+
+/// Memory that a worker holds in its own VM.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct WorkerClaim {
+    pub worker: u32,
+    pub bytes: i64,
+    /// A dead worker's claim lapses.
+    pub until: Instant,
+}
+
+/// A worker's copy of the ledger, and what it has yet to report.
+pub(super) struct LedgerView {
+    pub worker: u32,
+    pub seen: Ledger,
+    /// Of `seen`; unknown after this worker's own write.
+    pub cas: Option<Cas>,
+    pub unreported: Holdings,
+}
+
+impl LedgerView {
+    pub fn new(worker: u32) -> Self {
+        Self { worker, seen: Ledger::default(), cas: None, unreported: Holdings::default() }
+    }
+}
+
+impl<M: SharedMemory> Store<M> {
+    pub(super) fn read_ledger(&mut self) -> Result<Cas, StoreError> {
+        let (bytes, cas) = self.shared.get(Table::Ledger, 0);
+        if self.ledger.cas != Some(cas) {
+            self.ledger.seen = decode(&bytes)?;
+            self.ledger.cas = Some(cas);
+        }
+        Ok(cas)
+    }
+
+    /// Reports what this worker changed, along with `edit`. Other workers' hot copies then go back
+    /// to their buckets before they answer again.
+    pub(super) fn write_ledger<R>(
+        &mut self,
+        mut edit: impl FnMut(&mut Ledger) -> R,
+    ) -> Result<R, StoreError> {
+        for _ in 0..MAX_ATTEMPTS {
+            let cas = match self.ledger.cas {
+                Some(cas) => cas,
+                None => self.read_ledger()?,
+            };
+            self.ledger.cas = None;
+            let mut next = self.ledger.seen.clone();
+            let growth = self.shared.growth();
+            next.tables += growth;
+            next.holdings.entries += self.ledger.unreported.entries;
+            for &(partition, bytes) in &self.ledger.unreported.bytes {
+                next.holdings.add(partition, 0, bytes);
+            }
+            let result = edit(&mut next);
+            if self.shared.set(Table::Ledger, 0, &encode(&next, Vec::with_capacity(256))?, cas) {
+                self.shared.grow(-growth);
+                self.ledger.unreported = Holdings::default();
+                self.ledger.seen = next;
+                return Ok(result);
+            }
+        }
+        Err(StoreError::Contended)
+    }
+
+    /// The current epoch, for a fetch that starts without a lookup.
+    pub fn epoch(&mut self) -> Result<u64, StoreError> {
+        self.read_ledger().map(|_| self.ledger.seen.epoch)
+    }
+
+    /// How many workers are serving requests from this store.
+    pub fn workers(&self) -> usize {
+        self.ledger.seen.workers.len().max(1)
+    }
+
+    /// Stops caching on a route for a while.
+    pub fn suspend_route(&mut self, route: u64, now: Instant) -> Result<(), StoreError> {
+        self.write_ledger(|ledger| {
+            let routes = &mut ledger.suspended_routes;
+            routes.retain(|&(found, until)| found != route && until > now);
+            routes.insert(0, (route, now + SUSPENSION));
+            routes.truncate(MAX_SUSPENDED_ROUTES);
+        })
+    }
+
+    /// As of the latest lookup.
+    pub fn is_route_suspended(&self, route: u64, now: Instant) -> bool {
+        self.ledger
+            .seen
+            .suspended_routes
+            .iter()
+            .any(|&(found, until)| found == route && until > now)
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds the entry for a request. Whatever it returns has passed every acknowledged purge.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::bucket::{Bucket, Journey, Record, low_half};
+use super::copies::HotCopy;
+use super::purge::Strength;
+use super::{Entry, SharedMemory, Store, StoreError};
+use crate::digest::Digest;
+use crate::message::Headers;
+use crate::request::Key;
+use crate::semantics::vary::{Codings, Selector, digest_values};
+use crate::time::Instant;
+use crate::url::Url;
+
+/// A lookup starts again when it loses a race with a writer, or finds its entry purged.
+const MAX_LOOKS: usize = 8;
+
+/// An entry that a lookup found.
+#[derive(Debug)]
+pub struct Held {
+    pub entry: Rc<Entry>,
+    pub is_soft_purged: bool,
+    pub(super) record: Record,
+    /// The record's count, and this worker's hits since.
+    pub(super) hits: Cell<u32>,
+}
+
+impl Held {
+    pub fn journey(&self) -> Journey {
+        self.record.journey()
+    }
+
+    pub fn hits(&self) -> u32 {
+        self.hits.get()
+    }
+
+    pub fn is_pushed(&self) -> bool {
+        self.record.has(Record::PUSHED)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Lookup {
+    pub held: Option<Rc<Held>>,
+    pub sighting: Sighting,
+}
+
+/// The state of the store as a lookup saw it, which the fetch that follows is measured against.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sighting {
+    pub epoch: u64,
+    /// Whether the key has entries, even if none suits the request.
+    pub has_variants: bool,
+    /// Changes whenever the key's entries do.
+    pub(super) entries: u32,
+    /// The request's variant, as far as the entries held reveal what varies.
+    pub(super) selection: u32,
+}
+
+pub(super) fn selection_of(values: Option<Digest>) -> u32 {
+    values.map_or(0, |digest| low_half(digest.short()))
+}
+
+impl Bucket {
+    /// The records that could answer `key`, whatever their variant.
+    fn candidates<'a>(&'a self, key: &'a Key, family: u64) -> impl Iterator<Item = &'a Record> {
+        self.records.iter().filter(move |record| {
+            record.family == family
+                && expected_digest(key, record).map(|d| d.short()) == Some(record.key)
+        })
+    }
+
+    pub(super) fn entries_of(&self, key: &Key, family: u64) -> u32 {
+        let state =
+            |record: &Record| record.stamp.wrapping_add(u32::from(record.flags & !Record::PACKED));
+        self.candidates(key, family).map(state).fold(0, u32::wrapping_add)
+    }
+}
+
+fn expected_digest(key: &Key, record: &Record) -> Option<Digest> {
+    if record.has(Record::PUSHED) { key.pushed_digest() } else { Some(key.digest()) }
+}
+
+impl<M: SharedMemory> Store<M> {
+    pub fn look_up(
+        &mut self,
+        key: &Key,
+        request: &Headers,
+        now: Instant,
+    ) -> Result<Lookup, StoreError> {
+        let ledger = self.read_ledger()?;
+        let copy = self.copies.get(key);
+        if let Some(copy) = copy
+            && copy.confirmed_at == ledger
+            && copy.held.entry.meta.selector.matches(request, key.codings)
+        {
+            return Ok(Lookup { held: Some(copy.held.clone()), sighting: copy.sighting });
+        }
+        let known = copy.map(|copy| copy.held.clone());
+        for _ in 0..MAX_LOOKS {
+            let Some(lookup) = self.search(key, request, known.as_deref(), now)? else { continue };
+            match &lookup.held {
+                Some(held) => {
+                    let (held, sighting) = (held.clone(), lookup.sighting);
+                    self.copies.insert(key, HotCopy { held, sighting, confirmed_at: ledger });
+                }
+                None if known.is_some() && !lookup.sighting.has_variants => self.copies.remove(key),
+                None => {}
+            }
+            return Ok(lookup);
+        }
+        Err(StoreError::Contended)
+    }
+
+    /// Makes the next lookup of `key` read its bucket.
+    pub(super) fn doubt(&mut self, key: &Key) {
+        self.copies.remove(key);
+    }
+
+    /// `None` if the bucket has changed meanwhile. `known` saves decoding an entry again.
+    fn search(
+        &mut self,
+        key: &Key,
+        request: &Headers,
+        known: Option<&Held>,
+        now: Instant,
+    ) -> Result<Option<Lookup>, StoreError> {
+        let family = self.layout.family(key.family());
+        let bucket = self.read_bucket(self.layout.index(family))?;
+        let mut candidates: Vec<_> = bucket.candidates(key, family).copied().collect();
+        candidates.sort_unstable_by_key(|record| std::cmp::Reverse(record.asked_at));
+        let mut sighting = Sighting {
+            epoch: self.ledger.seen.epoch,
+            has_variants: !candidates.is_empty(),
+            entries: bucket.entries_of(key, family),
+            selection: 0,
+        };
+        // The first entry read tells which fields vary, and so which other records are worth reading.
+        let mut vary = None;
+        for mut record in candidates {
+            let is_other_variant =
+                vary == Some(record.vary) && record.selection != sighting.selection;
+            if is_other_variant || !key.codings.includes(Codings(record.needs)) {
+                continue;
+            }
+            let known = known.filter(|held| held.record.stamp == record.stamp);
+            let entry = match known {
+                Some(held) => held.entry.clone(),
+                None => match self.read_or_drop(&record, now)? {
+                    Some(entry) => Rc::new(entry),
+                    None => return Ok(None),
+                },
+            };
+            let Selector { fields, values, .. } = &entry.meta.selector;
+            let wanted = digest_values(fields, request);
+            if vary.is_none() {
+                (vary, sighting.selection) = (Some(record.vary), selection_of(wanted));
+            }
+            if *values != wanted || Some(entry.meta.key) != expected_digest(key, &record) {
+                continue;
+            }
+            record.checked = record.checked.max(known.map_or(0, |held| held.record.checked));
+            let purged = self.check(&mut record, &entry.meta, now)?;
+            if purged == Some(Strength::Hard) {
+                return Ok(None);
+            }
+            let hits = Cell::new(known.map_or(0, Held::hits).max(record.hits.into()));
+            let held = Held { entry, is_soft_purged: purged.is_some(), record, hits };
+            return Ok(Some(Lookup { held: Some(Rc::new(held)), sighting }));
+        }
+        Ok(Some(Lookup { held: None, sighting }))
+    }
+
+    /// An entry that cannot be read is unlisted, so that the next fill can take its place.
+    pub(super) fn read_or_drop(
+        &mut self,
+        record: &Record,
+        now: Instant,
+    ) -> Result<Option<Entry>, StoreError> {
+        let read = self.read_slot(record);
+        if !matches!(read, Ok(Some(_))) {
+            self.unlist(record, |listed| listed.slot == record.slot, now)?;
+        }
+        read
+    }
+
+    /// Every entry for `url` that has no keyed part.
+    pub fn variants(&mut self, url: &Url, now: Instant) -> Result<Vec<Held>, StoreError> {
+        self.read_ledger()?;
+        let family = self.layout.family(Key::family_of(url));
+        let mut variants = Vec::new();
+        for mut record in self.read_bucket(self.layout.index(family))?.records {
+            if record.family == family
+                && let Some(entry) = self.read_or_drop(&record, now)?
+                && let purged @ (None | Some(Strength::Soft)) =
+                    self.check(&mut record, &entry.meta, now)?
+            {
+                let (entry, hits) = (Rc::new(entry), Cell::new(record.hits.into()));
+                variants.push(Held { entry, is_soft_purged: purged.is_some(), record, hits });
+            }
+        }
+        Ok(variants)
+    }
+}
