@@ -13,8 +13,19 @@
 
 pub mod admin;
 pub mod config;
+pub mod digest;
+pub mod engine;
+#[cfg(all(target_arch = "wasm32", feature = "filter"))]
+mod filter;
+pub mod hot;
+pub mod local_reply;
 pub mod message;
 pub mod metrics;
+pub mod origin;
+mod recent;
+pub mod request;
+pub mod semantics;
+pub mod store;
 pub mod surroundings;
 pub mod tier;
 pub mod time;

@@ -1,0 +1,58 @@
+//! The metrics of [`Metric`], as Envoy stats.
+
+use proxy_wasm::types::MetricType;
+use strum::IntoEnumIterator;
+
+use super::abi;
+use crate::config::Config;
+use crate::metrics::{Kind, MAX_RULE_SERIES, Metric};
+
+/// Envoy's id for each metric, by its place in the table.
+type Series = Vec<Option<u32>>;
+
+pub struct Meters {
+    totals: Series,
+    /// The last is shared by all further rules.
+    rules: Vec<Series>,
+}
+
+impl Meters {
+    pub fn define(config: &Config) -> Self {
+        let series = |rule: Option<&str>| {
+            let define = |metric: Metric| {
+                let kind = match metric.kind() {
+                    Kind::Counter => MetricType::Counter,
+                    Kind::Gauge => MetricType::Gauge,
+                    Kind::Histogram => MetricType::Histogram,
+                };
+                let is_wanted = rule.is_none() || metric.is_per_rule();
+                is_wanted.then(|| abi::define_metric(kind, &metric.series(rule))).flatten()
+            };
+            Metric::iter().map(define).collect()
+        };
+        let names = config.rules.iter().take(MAX_RULE_SERIES).map(|rule| &*rule.name);
+        let overflow = (config.rules.len() > MAX_RULE_SERIES).then_some("other");
+        Self {
+            totals: series(None),
+            rules: names.chain(overflow).map(|name| series(Some(name))).collect(),
+        }
+    }
+
+    pub fn measure(&self, metric: Metric, value: u64) {
+        record(&self.totals, metric, value);
+    }
+
+    pub fn measure_rule(&self, metric: Metric, rule: usize, value: u64) {
+        if let Some(series) = self.rules.get(rule.min(MAX_RULE_SERIES)) {
+            record(series, metric, value);
+        }
+    }
+}
+
+fn record(series: &Series, metric: Metric, value: u64) {
+    let Some(&Some(id)) = series.get(metric as usize) else { return };
+    match metric.kind() {
+        Kind::Counter => abi::proxy_increment_metric(id, value.try_into().unwrap_or(i64::MAX)),
+        Kind::Gauge | Kind::Histogram => abi::proxy_record_metric(id, value),
+    };
+}

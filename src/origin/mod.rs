@@ -1,0 +1,6 @@
+//! Dealings with the origin that do not go through Envoy's router, and how the origin is faring.
+
+pub mod agreement;
+pub mod carry_over;
+pub mod health;
+pub mod replay;
