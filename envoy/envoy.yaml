@@ -53,6 +53,8 @@ static_resources:
                         name: hotcache
                         # Should the module ever fail, requests go on to the service.
                         failure_policy: FAIL_OPEN
+                        # Lets the cache read the body of an admin call without forwarding its headers.
+                        allow_on_headers_stop_iteration: true
                         vm_config:
                           vm_id: hotcache
                           runtime: envoy.wasm.runtime.v8
