@@ -80,6 +80,8 @@ pub enum Metric {
     TierStreamLagMs,
     /// Histogram: milliseconds that a lookup in the fleet tier took.
     TierLatencyMs,
+    /// Milliseconds that VMs have been alive. It grows by 1,000 a second for each of Envoy's threads.
+    VmUptimeMs,
     /// Gauge: memory in use.
     Bytes,
     /// Gauge: the `memory` setting.

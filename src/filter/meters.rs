@@ -1,11 +1,14 @@
 //! The metrics of [`Metric`], as Envoy stats.
 
+use std::cell::Cell;
+
 use proxy_wasm::types::MetricType;
 use strum::IntoEnumIterator;
 
 use super::abi;
 use crate::config::Config;
 use crate::metrics::{Kind, MAX_RULE_SERIES, Metric};
+use crate::time::Instant;
 
 /// Envoy's id for each metric, by its place in the table.
 type Series = Vec<Option<u32>>;
@@ -40,6 +43,16 @@ impl Meters {
 
     pub fn measure(&self, metric: Metric, value: u64) {
         record(&self.totals, metric, value);
+    }
+
+    /// Envoy has no stat for a VM that has trapped, but this one then grows more slowly. Every config
+    /// in a VM calls it, and between them they count each millisecond once.
+    pub fn count_uptime(&self, now: Instant) {
+        thread_local!(static COUNTED_UNTIL_MS: Cell<Option<u64>> = const { Cell::new(None) });
+        let now_ms = now.as_nanos() / 1_000_000;
+        if let Some(before) = COUNTED_UNTIL_MS.replace(Some(now_ms)).filter(|&ms| ms < now_ms) {
+            self.measure(Metric::VmUptimeMs, now_ms - before);
+        }
     }
 
     pub fn measure_rule(&self, metric: Metric, rule: usize, value: u64) {

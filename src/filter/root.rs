@@ -83,7 +83,11 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        self.run(|worker, callback| worker.engine.handle_tick(callback.clocks()));
+        self.run(|worker, callback| {
+            let clocks = callback.clocks();
+            worker.meters.count_uptime(clocks.now);
+            worker.engine.handle_tick(clocks);
+        });
     }
 
     /// Envoy calls this once for each message, and after a reload perhaps for another's queue.

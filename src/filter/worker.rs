@@ -16,7 +16,7 @@ use crate::store::QueueId;
 pub struct Worker {
     pub engine: Engine<SharedData>,
     pub queue: QueueId,
-    meters: Meters,
+    pub meters: Meters,
     actions: Vec<Action>,
     /// By Envoy's token, with the longest body wanted.
     pub callouts: BTreeMap<u32, (CalloutId, usize)>,
