@@ -56,9 +56,16 @@ fn absolute_url(text: &str) -> Result<String, UrlError> {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Selector { url, prefix, tag, all } = args.selector;
     let version = args.version.map(|version| version.to_string());
-    let request =
-        serde_json::to_vec(&PurgeRequest { url, prefix, tag, all, soft: args.soft, version })?;
-    let proxies = args.targets.fleet()?.call(Method::POST, "/purge", request.into()).await;
+    // In the query, because under Istio the filter sees a body only after the origin has seen a request.
+    let query = serde_urlencoded::to_string(PurgeRequest {
+        url,
+        prefix,
+        tag,
+        all,
+        soft: args.soft,
+        version,
+    })?;
+    let proxies = args.targets.fleet()?.call(Method::POST, &format!("/purge?{query}")).await;
     let acknowledged = proxies
         .iter()
         .filter_map(Answer::<Purged>::reply)

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use bytes::Bytes;
 use hotcache::admin::api::Status;
 use http::Method;
 use serde::Serialize;
@@ -28,7 +27,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 pub async fn ask(fleet: &Fleet) -> Vec<Answer<Status>> {
-    fleet.call(Method::GET, "/status", Bytes::new()).await
+    fleet.call(Method::GET, "/status").await
 }
 
 #[derive(Serialize)]

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hotcache::admin::api::{Failure, Reply, TOKEN_HEADER};
 use hotcache::config::Token;
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::HOST;
 use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde::Serialize;
@@ -134,13 +134,8 @@ impl<T> Answer<T> {
 
 impl Fleet {
     /// Makes one call on every proxy. Names are resolved anew each time, since pods come and go.
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        call: &str,
-        body: Bytes,
-    ) -> Vec<Answer<T>> {
-        let call = Call { method, path: call, body, token: &self.token };
+    pub async fn call<T: DeserializeOwned>(&self, method: Method, call: &str) -> Vec<Answer<T>> {
+        let call = Call { method, path: call, token: &self.token };
         let call_member = async |member: &Member| {
             if !member.is_many {
                 return vec![call.on(member, &member.endpoint).await];
@@ -157,7 +152,6 @@ impl Fleet {
 struct Call<'a> {
     method: Method,
     path: &'a str,
-    body: Bytes,
     token: &'a HeaderValue,
 }
 
@@ -169,8 +163,7 @@ impl Call<'_> {
                 .uri(format!("{endpoint}{}", self.path))
                 .header(HOST, member.host.as_str())
                 .header(TOKEN_HEADER, self.token)
-                .header(CONTENT_TYPE, "application/json")
-                .body(self.body.clone())?;
+                .body(Bytes::new())?;
             read_reply(&member.client.send(request).await?)
         };
         Answer::new(endpoint, exchange.await)

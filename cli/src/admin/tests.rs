@@ -30,9 +30,7 @@ async fn purge_by_name(pods: [&Origin; 2]) -> Vec<Answer<Purged>> {
     let client = Client::new(hotcache_kit::PATIENCE, MAX_REPLY);
     let member = Member { host: endpoint.authority().clone(), endpoint, is_many: true, client };
     let token = HeaderValue::from_static("token");
-    Call { method: Method::POST, path: "/purge", body: Bytes::new(), token: &token }
-        .on_each(&member, &addresses)
-        .await
+    Call { method: Method::POST, path: "/purge", token: &token }.on_each(&member, &addresses).await
 }
 
 #[tokio::test]
