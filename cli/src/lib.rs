@@ -1,14 +1,15 @@
 //! The `hotcache` command: a module per subcommand, and the plumbing they share.
 
 mod admin;
+mod check;
 pub mod client;
 mod output;
 mod purge;
 mod schema;
 mod status;
 pub mod text;
-mod top;
 pub mod tier;
+mod top;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check a config, and the Envoy file or manifest around it
+    Check(check::Args),
     /// Remove entries from one proxy or from a fleet
     Purge(purge::Args),
     /// Show memory, hit ratio, health and notable keys
@@ -44,6 +47,7 @@ impl Cli {
     /// Runs the subcommand. An `Err` is a failure that the subcommand has not yet reported.
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Check(args) => check::run(args),
             Command::Purge(args) => purge::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Top(args) => top::run(args).await,
