@@ -127,7 +127,14 @@ tests:
       - {series: 'hotcache_gateway_calls_total{job="bad", result="error"}', values: 0+25x20}
       - {series: 'hotcache_gateway_calls_total{job="good", result="ok"}', values: 0+99x20}
       - {series: 'hotcache_gateway_calls_total{job="good", result="error"}', values: 0+1x20}
+      - {series: 'hotcache_tier_unhealthy_clusters{job="bad"}', values: 1+0x20}
+      - {series: 'hotcache_tier_unhealthy_clusters{job="good"}', values: 0+0x20}
     alert_rule_test:
+      - alertname: HotcacheTierUnreachable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: bad, severity: critical}
+            exp_annotations: {summary: Proxies have stopped calling a tier cluster because it fails}
       - alertname: HotcacheTierUnhealthy
         eval_time: 15m
         exp_alerts:
@@ -137,8 +144,8 @@ tests:
   - name: late purges, feeds and bootstraps alert
     interval: 1m
     input_series:
-      - {series: 'hotcache_gateway_purge_stream_lag_seconds{tier_namespace="late"}', values: 30+0x10}
-      - {series: 'hotcache_gateway_purge_stream_lag_seconds{tier_namespace="prompt"}', values: 1+0x10}
+      - {series: 'hotcache_tier_stream_lag_ms{job="late"}', values: 30000+0x10}
+      - {series: 'hotcache_tier_stream_lag_ms{job="prompt"}', values: 1000+0x10}
       - {series: 'hotcache_gateway_feed_lag_seconds{tier_namespace="late"}', values: 120+0x10}
       - {series: 'hotcache_gateway_feed_lag_seconds{tier_namespace="prompt"}', values: 2+0x10}
       - {series: 'hotcache_gateway_feed_age_seconds{tier_namespace="late"}', values: 300+60x10}
@@ -149,8 +156,8 @@ tests:
       - alertname: HotcachePurgeLag
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {tier_namespace: late, severity: critical}
-            exp_annotations: {summary: Purges in late are 30s behind}
+          - exp_labels: {job: late, severity: critical}
+            exp_annotations: {summary: A proxy's purges are 30s behind}
       - alertname: HotcacheFeedLag
         eval_time: 10m
         exp_alerts:

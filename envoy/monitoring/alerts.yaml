@@ -81,6 +81,14 @@ groups:
 
   - name: hotcache-tier
     rules:
+      - alert: HotcacheTierUnreachable
+        # As the proxies see it, so that it fires even when no gateway is left to report.
+        expr: max by (job, namespace) (hotcache_tier_unhealthy_clusters) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Proxies have stopped calling a tier cluster because it fails
+
       - alert: HotcacheTierUnhealthy
         expr: |
           sum by (job, namespace) (rate(hotcache_gateway_calls_total{result="error"}[5m]))
@@ -92,11 +100,11 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the tier's calls fail in Redis"
 
       - alert: HotcachePurgeLag
-        expr: max by (job, tier_namespace) (hotcache_gateway_purge_stream_lag_seconds) > 10
+        expr: max by (job, namespace) (hotcache_tier_stream_lag_ms) / 1000 > 10
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Purges in {{ $labels.tier_namespace }} are {{ $value | humanizeDuration }} behind
+          summary: A proxy's purges are {{ $value | humanizeDuration }} behind
 
       - alert: HotcacheFeedLag
         expr: max by (job, tier_namespace) (hotcache_gateway_feed_lag_seconds) > 60
