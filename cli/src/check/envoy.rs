@@ -1,5 +1,7 @@
 //! Finds hotcache in Envoy's own configuration: a bootstrap, an xDS file, a config dump or a fragment.
 
+use std::collections::BTreeSet;
+
 use yaml_serde::Value;
 
 use super::chain::Filter;
@@ -17,42 +19,51 @@ pub fn is_envoy(document: &Value) -> bool {
 
 /// `plugin` is a word that marks our wasm filter among others.
 pub fn sites(document: &Value, plugin: &str) -> Vec<Site> {
-    let is_ours = |filter: &Value| is_ours(Filter::new(filter), plugin);
+    let is_cache = |value: &Value| is_ours(Filter::new(value), plugin);
     let is_manager = |value: &Value| value.has("http_filters");
     let is_listener =
         |value: &Value| value.has("filter_chains") || value.has("default_filter_chain");
-    let mut sites = Vec::new();
-    for holder in
-        document.search(&|value| is_listener(value) || is_manager(value) || is_ours(value))
-    {
-        if is_ours(holder) {
-            let mut site = site(Filter::new(holder), document);
-            site.findings.push(Code::ChainUnknown.because(
-                "the filter chain is elsewhere; hotcache belongs after authorization in it",
-            ));
-            sites.push(site);
-        }
-        for manager in holder.search(&is_manager) {
-            let chain: Vec<_> = manager.at("http_filters").items().collect();
-            for position in (0..chain.len()).filter(|&position| is_ours(chain[position])) {
-                let mut site = site(Filter::new(chain[position]), document);
-                if let Some(listener) = holder.at("name").as_str() {
-                    site.place = site.place.map(|filter| format!("listener {listener}, {filter}"));
-                }
-                site.is_outbound = holder.at("traffic_direction") == "OUTBOUND";
-                site.jwt_providers = chain[..position]
-                    .iter()
-                    .flat_map(|earlier| Filter::new(earlier).jwt_providers())
-                    .collect();
-                let later = chain[position..].iter().filter(|later| !is_ours(later));
-                site.findings
-                    .extend(later.filter_map(|later| Filter::new(later).fault_when_later()));
+    let found =
+        document.search(&|value| is_listener(value) || is_manager(value) || is_cache(value));
+    // With ECDS, as under Istio, a chain holds only a name, and the filter stands on its own.
+    let (loose, listeners): (Vec<_>, Vec<_>) = found.into_iter().partition(|value| is_cache(value));
+    let loose: Vec<_> = loose.into_iter().map(Filter::new).collect();
+    let resolve = |filter| {
+        let filter = Filter::new(filter);
+        let discovered =
+            loose.iter().find(|loose| filter.settings.is_null() && loose.name == filter.name);
+        discovered.copied().unwrap_or(filter)
+    };
+
+    let (mut sites, mut placed) = (Vec::new(), BTreeSet::new());
+    for listener in listeners {
+        for manager in listener.search(&is_manager) {
+            let chain: Vec<_> = manager.at("http_filters").items().map(resolve).collect();
+            for (position, cache) in
+                chain.iter().enumerate().filter(|(_, filter)| is_ours(**filter, plugin))
+            {
+                let (earlier, later) = chain.split_at(position);
+                let later = later.iter().filter(|later| !is_ours(**later, plugin));
+                let mut site = site(*cache, listener, document);
+                site.jwt_providers =
+                    earlier.iter().flat_map(|filter| filter.jwt_providers()).collect();
+                site.findings.extend(later.filter_map(|filter| filter.fault_when_later()));
                 site.findings.extend(
                     route_configs(manager, document).into_iter().flat_map(routes::lookalikes),
                 );
-                sites.push(site);
+                placed.insert(cache.name);
+                // A config dump repeats itself, and so do a listener's filter chains.
+                if !sites.contains(&site) {
+                    sites.push(site);
+                }
             }
         }
+    }
+    for cache in loose.iter().filter(|cache| !placed.contains(cache.name)) {
+        let mut site = site(*cache, &Value::Null, document);
+        let message = "the filter chain is elsewhere; hotcache belongs after authorization in it";
+        site.findings.push(Code::ChainUnknown.because(message));
+        sites.push(site);
     }
     sites
 }
@@ -85,14 +96,17 @@ fn route_configs<'a>(manager: &'a Value, document: &'a Value) -> Vec<&'a Value> 
     }
 }
 
-fn site(filter: Filter, document: &Value) -> Site {
+fn site(filter: Filter, listener: &Value, document: &Value) -> Site {
     let plugin = filter.settings.at("config");
     let configuration = plugin.at("configuration");
     let variables = plugin.at("vm_config.environment_variables");
     let inline_variables =
         variables.at("key_values").as_mapping().into_iter().flat_map(|map| map.keys());
+    let within =
+        listener.at("name").as_str().map(|name| format!("listener {name}, ")).unwrap_or_default();
     let mut site = Site {
-        place: Some(format!("filter {}", filter.name)),
+        is_outbound: listener.at("traffic_direction") == "OUTBOUND",
+        place: Some(format!("{within}filter {}", filter.name)),
         config: configuration.at("value").text().into(),
         environment: Some(
             variables

@@ -45,7 +45,7 @@ pub enum Severity {
     Warning,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub severity: Severity,
     pub code: Code,

@@ -5,7 +5,7 @@ use hotcache::config::{Audience, Config, ConfigError, Mode, Rule};
 use super::explain::is_credential;
 use super::finding::{Code, Finding};
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Site {
     /// As in `WasmPlugin shop/hotcache`; absent if the whole file is the config.
     pub place: Option<String>,
@@ -23,6 +23,7 @@ pub struct Site {
     pub is_outbound: bool,
 }
 
+#[derive(PartialEq)]
 pub struct JwtProvider {
     pub name: String,
     pub leaves_metadata: bool,

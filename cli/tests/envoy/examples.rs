@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use hotcache_demo::Demo;
+use hotcache_kit::config::filter;
 use hotcache_kit::{
-    ADMIN_TOKEN, Envoy, Origin, Reply, Value, envoy_binary, json, module_path, repo_path,
+    ADMIN_TOKEN, Envoy, Origin, Reply, Request, Value, envoy_binary, json, module_path, repo_path,
 };
 use serde::Deserialize;
 
@@ -125,6 +126,18 @@ async fn envoy_validates_every_full_file() {
         ]);
         envoy.run().await.exits(0);
     }
+}
+
+#[tokio::test]
+async fn check_finds_a_misplaced_filter_in_a_running_envoys_config_dump() {
+    let origin = Origin::start(|_| Reply::ok("")).await;
+    let rbac = filter("rbac", "v3.RBAC", json!({}));
+    let envoy =
+        Envoy::builder().origin(&origin).config("rules: [{name: a}]").after(rbac).start().await;
+    let dump = Request::to(envoy.admin_addr(), "GET", "/config_dump").await;
+    let checked = check(&dump.body, &["--json"]).await;
+    let configs = checked.exits(1).says("before-authorization").json()["configs"].take();
+    assert_eq!((configs.as_array().unwrap().len(), &configs[0]["rules"]), (1, &json!(["a"])));
 }
 
 #[tokio::test]
