@@ -14,8 +14,8 @@ use crate::message::Headers;
 
 const DEFAULT_JITTER: f64 = 0.1;
 const MAX_HEURISTIC_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// `Date` is rounded down to this, which is no sign of age.
-const DATE_RESOLUTION: Duration = Duration::from_secs(1);
+/// `Date` is rounded down to a second, and servers reuse it for another, so less is no sign of age.
+const LEAST_DATE_LAG: u64 = 2;
 
 /// What the origin said about reusing a response.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +56,7 @@ impl Terms {
         };
         let lifetime = given.s_maxage.or(given.max_age).or_else(expires);
         let age = headers.list("age").next().and_then(seconds).unwrap_or_default();
+        let lag = date::between(date, asked).saturating_sub(age).as_secs();
         let allows_heuristic = given.public
             || matches!(status, 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);
         let shared_with = match lifetime {
@@ -68,7 +69,7 @@ impl Terms {
         Self {
             lifetime,
             age,
-            date_lag: date::between(date, asked).saturating_sub(age + DATE_RESOLUTION),
+            date_lag: Duration::from_secs(if lag < LEAST_DATE_LAG { 0 } else { lag }),
             unmodified_for: allows_heuristic
                 .then(|| Some(date::between(date::header(headers, "last-modified")?, date)))
                 .flatten(),
