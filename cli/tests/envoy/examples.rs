@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use hotcache_demo::Demo;
 use hotcache_kit::config::filter;
 use hotcache_kit::{
-    ADMIN_TOKEN, Envoy, Origin, Reply, Request, Value, envoy_binary, json, module_path, repo_path,
+    ADMIN_TOKEN, Envoy, Origin, Plugin, Reply, Request, Value, envoy_binary, json, module_path,
+    repo_path,
 };
 use serde::Deserialize;
 
@@ -92,12 +93,11 @@ async fn check_passes_every_example() {
 #[tokio::test]
 async fn the_module_loads_every_example() {
     let origin = Origin::start(|_| Reply::ok("")).await;
-    let envoy = Envoy::start(&origin, "").await;
     let variables: serde_json::Map<_, _> =
         TOKEN_VARIABLES.iter().map(|&name| (name.into(), ADMIN_TOKEN.into())).collect();
-    let plugin = envoy
-        .plugin()
+    let plugin = Plugin::new("")
         .with(json!({"vm_config": {"environment_variables": {"key_values": variables}}}));
+    let envoy = Envoy::builder().origin(&origin).plugin(plugin.clone()).start().await;
     for example in examples() {
         let Some(config) = example.plugin_config() else { continue };
         assert!(
