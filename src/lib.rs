@@ -1,4 +1,11 @@
 //! An HTTP cache that runs inside Envoy as a proxy-wasm filter.
+//!
+//! Start at [`engine`], which follows a request from its arrival to its answer, and then [`store`].
+//! The engine finds the request's rule in [`config`], its key in [`request`] and its entry in the
+//! store, and asks [`semantics`] whether that entry will do. If not, it fetches, with [`origin`]
+//! making callouts look like real requests, and [`local_reply`] making hits look like misses.
+//!
+//! Nothing here does I/O or reads a clock, except `filter`, the adapter that exists only on wasm32.
 
 // A panic kills the worker's VM, and with it every request in flight.
 #![deny(
