@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
-use hotcache_kit::{Client, Request, Response};
+use hotcache_kit::{ADMIN_TOKEN, Client, Request, Response};
 
 /// A paced run fails rather than hold more requests open than this.
 const MAX_IN_FLIGHT: usize = 8_000;
@@ -42,6 +42,14 @@ pub fn get(client: &Client, target: &str) -> Request {
 
 pub async fn send(request: Request) -> Result<Response> {
     request.try_send().await.map_err(|error| anyhow!(error))
+}
+
+/// Purges what `selector`, such as `tag=a`, selects.
+pub async fn purge(client: &Client, selector: String) -> Result<()> {
+    let request = client.request("POST", &format!("/_hotcache/purge?{selector}"));
+    let response = send(request.header("x-hotcache-token", ADMIN_TOKEN)).await?;
+    ensure!(response.status == 200, "the purge of {selector} got {response:?}");
+    Ok(())
 }
 
 /// Open connections, each of which sends its next request when the last is answered.

@@ -13,6 +13,8 @@ use crate::{KIB, MIB};
 /// The default.
 const MEMORY: f64 = (64 * MIB) as f64;
 const CONNECTIONS: usize = 16;
+/// Beyond this many objects, a sample stands for all.
+const MOST_READ_BACK: usize = 30_000;
 
 struct Case {
     label: &'static str,
@@ -67,7 +69,8 @@ async fn hotcache(case: &Case, workers: usize) -> Result<(f64, usize)> {
     let server = Subject::default_hotcache().start(&origin, workers).await?;
     let (pool, before) = overflow(&server, &catalog, case).await?;
     // Reading comes before measuring, because hits make workers keep copies of their own.
-    let held = pool.count_held(catalog.exchanges(0..case.objects)).await?;
+    let step = case.objects.div_ceil(MOST_READ_BACK);
+    let held = step * pool.count_held(catalog.exchanges((0..case.objects).step_by(step))).await?;
     Ok((server.usage.rss() as f64 - before, held))
 }
 

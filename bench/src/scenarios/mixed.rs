@@ -80,7 +80,7 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     let seconds = if settings.quick { 4 } else { 10 };
     let queries = queries(WARM_UP_REQUESTS + seconds * REQUESTS_PER_SECOND);
     let hotcache = projection::hotcache();
-    let varnish = Subject::Varnish(Tuning { gzip: true, ..Tuning::default() });
+    let varnish = Subject::Varnish(Tuning { gzip: true, exact_lru: true, ..Tuning::default() });
     let ours = serve(&hotcache, &documents, &queries).await?;
     let theirs = serve(&varnish, &documents, &queries).await?;
 

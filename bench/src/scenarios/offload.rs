@@ -28,8 +28,12 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     let mut groups = Vec::new();
     for mib in [16, 32] {
         let hotcache = Subject::Hotcache(json!({"memory": format!("{mib}MiB")}));
-        let varnish =
-            Subject::Varnish(Tuning { memory: mib * MIB, gzip: true, ..Tuning::default() });
+        let varnish = Subject::Varnish(Tuning {
+            memory: mib * MIB,
+            gzip: true,
+            exact_lru: true,
+            ..Tuning::default()
+        });
         let mut runs = Vec::new();
         for _ in 0..settings.repeats() {
             // These are counts, which do not suffer from sharing the machine.

@@ -58,7 +58,12 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     });
     let hotcache =
         Subject::Hotcache(json!({"memory": format!("{MEMORY_MIB}MiB"), "rules": [rule]}));
-    let tuning = Tuning { memory: MEMORY_MIB * MIB, grace: Duration::from_secs(3600), gzip: true };
+    let tuning = Tuning {
+        memory: MEMORY_MIB * MIB,
+        grace: Duration::from_secs(3600),
+        gzip: true,
+        exact_lru: true,
+    };
     let ours = endure(&hotcache, &catalog).await?;
     let mut peers = Vec::new();
     let subjects = [Subject::Varnish(tuning), Subject::Nginx(tuning), Subject::CacheV2];

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use hotcache_kit::{ADMIN_TOKEN, Client, HOST, Origin, Value, json};
+use hotcache_kit::{ADMIN_TOKEN, Client, HOST, Origin, json};
 
 use super::Settings;
 use crate::KIB;
 use crate::catalog::{Catalog, LONG_LIFETIME, requested_id};
 use crate::cost::{Contender, compare};
-use crate::load::{Exchange, Pool, millis_since, send};
+use crate::load::{Exchange, Pool, millis_since, purge};
 use crate::report::{Report, Row, Target, Unit};
 use crate::servers::{Server, Subject};
 use crate::stats::median;
@@ -17,10 +17,10 @@ use crate::stats::median;
 /// Entries fall into this many groups, each with its own tag and path prefix.
 const GROUPS: usize = 100;
 
-type Selector = fn(usize) -> Value;
-const BY_TAG: Selector = |group| json!({"tag": format!("group-{group}")});
-const BY_PREFIX: Selector = |group| json!({"prefix": format!("http://{HOST}/groups/{group}/")});
-const BY_URL: Selector = |group| json!({"url": format!("http://{HOST}/groups/{group}/0")});
+type Selector = fn(usize) -> String;
+const BY_TAG: Selector = |group| format!("tag=group-{group}");
+const BY_PREFIX: Selector = |group| format!("prefix=http://{HOST}/groups/{group}/");
+const BY_URL: Selector = |group| format!("url=http://{HOST}/groups/{group}/0");
 
 pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     duration(report).await?;
@@ -101,11 +101,4 @@ async fn filled(origin: &Origin, catalog: &Catalog, entries: usize) -> Result<Se
     let held = pool.count_held((0..1_000).map(|id| grouped(catalog, id))).await?;
     ensure!(held >= 950, "{entries} entries do not fit: {held} of the first 1,000 are held");
     Ok(server)
-}
-
-async fn purge(client: &Client, selector: Value) -> Result<()> {
-    let request = client.request("POST", "/_hotcache/purge").json(&selector);
-    let response = send(request.header("x-hotcache-token", ADMIN_TOKEN)).await?;
-    ensure!(response.status == 200, "the purge {selector} got {response:?}");
-    Ok(())
 }

@@ -39,11 +39,14 @@ pub struct Tuning {
     pub grace: Duration,
     /// Whether Varnish stores bodies compressed. nginx cannot.
     pub gzip: bool,
+    /// Whether Varnish reorders its LRU list on every hit, and not once in 2 s for each object. A
+    /// trace replayed in seconds would otherwise turn its LRU into FIFO.
+    pub exact_lru: bool,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { memory: 64 * MIB, grace: Duration::ZERO, gzip: false }
+        Self { memory: 64 * MIB, grace: Duration::ZERO, gzip: false, exact_lru: false }
     }
 }
 

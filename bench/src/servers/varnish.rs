@@ -31,6 +31,7 @@ pub async fn start(name: &'static str, origin: SocketAddr, tuning: &Tuning) -> R
         .args(["-j", "none", "-F", "-T", "none", "-a", &port.addr().to_string()])
         .args(["-s", &format!("malloc,{}", tuning.memory)])
         .args(PARAMETERS.iter().flat_map(|parameter| ["-p", parameter]))
+        .args(["-p", if tuning.exact_lru { "lru_interval=0" } else { "lru_interval=2" }])
         .arg("-n")
         .arg(dir.path().join("work"))
         .arg("-f")

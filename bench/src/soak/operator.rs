@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use hotcache_kit::{ADMIN_TOKEN, Envoy, HOST, Value, json, module_path, sleep_ms};
+use hotcache_kit::{ADMIN_TOKEN, Client, Envoy, HOST, Value, json, module_path, sleep_ms};
 use tokio::time::sleep;
 
 use super::world::{GRACE, LIFETIME, Section, TAGS, World};
-use crate::load::send;
+use crate::load::purge;
 
 const PUSHES: u32 = 11;
 /// Early enough that memory settles again before the end.
@@ -56,20 +56,21 @@ pub async fn change_and_purge(world: &World, envoy: &Envoy, end: Instant) -> Res
         let id = world.popularity.sample(&mut rng);
         let version = world.change(id);
         let in_each_section = |kind: &str| {
-            let url = |section: Section| format!("http://{HOST}{}/{id}", section.path());
-            Section::ALL.map(|section| json!({kind: url(section)})).to_vec()
+            Section::ALL
+                .map(|section| format!("{kind}=http://{HOST}{}/{id}", section.path()))
+                .to_vec()
         };
-        let mut selectors = match rng.u16(..1000) {
-            0 => vec![json!({"all": true})],
+        let selectors = match rng.u16(..1000) {
+            0 => vec!["all=true".into()],
             1..100 => in_each_section("prefix"),
-            100..400 => vec![json!({"tag": format!("tag-{}", id % TAGS)})],
+            100..400 => vec![format!("tag=tag-{}", id % TAGS)],
             _ => in_each_section("url"),
         };
         let soft = rng.u8(..5) == 0;
-        for selector in &mut selectors {
-            selector["soft"] = soft.into();
-            let response = send(envoy.admin("POST", "/purge").json(selector)).await?;
-            ensure!(response.status == 200, "the purge {selector} got {response:?}");
+        // A new connection, so that purges land on different workers.
+        let client = Client::http1(envoy.addr()).await;
+        for selector in &selectors {
+            purge(&client, format!("{selector}&soft={soft}")).await?;
         }
         if !soft {
             world.acknowledge_purge(id, version);
