@@ -6,8 +6,9 @@ use crate::message::Headers;
 
 /// The longest of the three formats, with `Wednesday`.
 const MAX_LEN: usize = 33;
+const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
-/// Accepts any letter case, as RFC 9111 §4.2 asks.
+/// Accepts any letter case, as RFC 9111 §4.2 asks, and a short day name that is the wrong one.
 pub fn parse(value: &[u8]) -> Option<SystemTime> {
     let value = Some(value.trim_ascii()).filter(|value| value.len() <= MAX_LEN)?;
     let mut in_word = false;
@@ -19,7 +20,11 @@ pub fn parse(value: &[u8]) -> Option<SystemTime> {
             byte.to_ascii_uppercase()
         })
     });
-    httpdate::parse_http_date(&title_case.collect::<String>().replace("Gmt", "GMT")).ok()
+    let text = title_case.collect::<String>().replace("Gmt", "GMT");
+    httpdate::parse_http_date(&text).ok().or_else(|| {
+        let rest = WEEKDAYS.iter().find_map(|day| text.strip_prefix(day))?;
+        WEEKDAYS.iter().find_map(|day| httpdate::parse_http_date(&format!("{day}{rest}")).ok())
+    })
 }
 
 pub fn header(headers: &Headers, name: &str) -> Option<SystemTime> {
