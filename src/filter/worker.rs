@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType};
 
@@ -11,6 +12,7 @@ use super::exchange::Callback;
 use super::meters::Meters;
 use crate::config::Config;
 use crate::engine::{Action, Callout, CalloutId, CalloutResult, Engine, Exchange, Setup, StreamId};
+use crate::semantics::is_origin_failure;
 use crate::store::QueueId;
 
 pub struct Worker {
@@ -141,6 +143,9 @@ pub fn callout_result(body_len: usize, max_body: usize) -> CalloutResult {
     let headers = abi::headers(MapType::HttpCallResponseHeaders);
     if headers.is_empty() {
         CalloutResult::Broken
+    } else if body_len > max_body && headers.status().is_some_and(is_origin_failure) {
+        // However long its page, an error says nothing against the held entry.
+        CalloutResult::Answered { headers, body: Bytes::new() }
     } else if body_len > max_body {
         CalloutResult::TooLarge
     } else {
