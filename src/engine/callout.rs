@@ -290,12 +290,17 @@ impl<M: SharedMemory> Engine<M> {
             let since = fetch.guess.map_or(clocks.now, |guess| guess.since);
             fetch.guess = unconfirmed.map(|difference| Guess { difference, since });
         }
-        // A caller that is waiting anyway gets the real thing rather than a guess.
+        // A caller that is waiting anyway gets the real thing rather than a guess, at the price of a
+        // second fetch. Not so if the callout was only a precaution, on a route that was new here.
+        let is_altered =
+            self.habits.of(request.key.route).is_some_and(|habit| !habit.is_harmless())
+                || fetch.held.as_ref().is_some_and(|held| !held.journey().is_plain());
+        let wants_real_thing = content.is_some() && fetch.guess.is_some() && is_altered;
         let varies_on_unsent = headers
             .list("vary")
             .map(<[u8]>::to_ascii_lowercase)
             .any(|name| !request.headers.all(&name).eq(pending.plain.all(&name)));
-        if pending.has_client && (varies_on_unsent || content.is_some() && fetch.guess.is_some()) {
+        if pending.has_client && (varies_on_unsent || wants_real_thing) {
             return self.go_inline(pending, clocks.now);
         }
         let Pending { fetch, plain, has_client } = pending;
