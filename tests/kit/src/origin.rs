@@ -52,8 +52,7 @@ impl Seen {
 
     /// Whether a filter's callout sent this, and not a client's request.
     pub fn is_callout(&self) -> bool {
-        self.headers.contains_key("x-envoy-internal")
-            && !self.headers.contains_key("x-forwarded-proto")
+        self.headers.contains_key("x-envoy-internal") && !self.headers.contains_key("x-request-id")
     }
 }
 

@@ -146,7 +146,8 @@ async fn hop_by_hop_headers_are_not_stored_and_the_origins_date_is() {
         .assert_stored();
 
     let hit = envoy.get("/a").await;
-    assert!(hit.assert_hit().assert_header("date", date).age() >= Some(100));
+    // A date is rounded down by up to a second.
+    assert!(hit.assert_hit().assert_header("date", date).age() >= Some(99));
     hit.assert_no_header("x-hop")
         .assert_no_header("keep-alive")
         .assert_no_header("proxy-authenticate");

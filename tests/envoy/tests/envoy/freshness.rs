@@ -28,6 +28,7 @@ async fn with_no_rules_the_origins_headers_decide() {
         (&[("cache-control", "max-age=600")], Some(600)),
         (&[("cache-control", "MAX-AGE=\"600\"")], Some(600)),
         (&[("cache-control", "max-age=600, s-maxage=1200")], Some(1200)),
+        (&[("cache-control", "max-age=1200"), ("cache-control", "s-maxage=600")], Some(600)),
         (&[("cache-control", "x=\"no-store, max-age=1\", max-age=600")], Some(600)),
         (&[("cache-control", "max-age=600"), ("cache-control", "No-Store")], None),
         (&[("cache-control", "max-age=600, PRIVATE")], None),
@@ -37,6 +38,10 @@ async fn with_no_rules_the_origins_headers_decide() {
         (&[("cache-control", "max-age=600"), ("date", &earlier)], None),
         (&[("cache-control", "max-age=600"), ("expires", &earlier)], Some(600)),
         (&[("date", &now), ("expires", &later)], Some(900)),
+        (
+            &[("date", "Sun Aug  8 02:00:00 2094"), ("expires", "Thu Aug  8 02:10:00 2094")],
+            Some(600),
+        ),
         (&[("expires", "0")], None),
         (&[("last-modified", &earlier)], None),
         (&[("cache-control", "no-store"), ("cdn-cache-control", "max-age=600")], Some(600)),

@@ -95,7 +95,12 @@ async fn a_refresh_is_a_plain_get_without_the_triggers_range_conditions_or_envoy
     let gate = Gate::closed();
     let origin = slow_to_refresh(&gate).await;
     let envoy = Envoy::start(&origin, "rules: [{audience: everyone}]").await;
-    envoy.get("/a").header("authorization", "alice").await.assert_stored();
+    envoy
+        .get("/a")
+        .header("authorization", "alice")
+        .header("accept-language", "en")
+        .await
+        .assert_stored();
     expire().await;
 
     let extras =
@@ -217,6 +222,7 @@ async fn a_failed_refresh_keeps_the_entry_and_any_other_answer_removes_it() {
         (1, _) => version(n).cache_control(BRIEF),
         (_, "no-store") => version(n).cache_control("no-store"),
         (_, "cookie") => version(n).cache_control(FRESH).header("set-cookie", "id=1"),
+        (_, "long-502") => Reply::status(502).body(noise(2_000_000)),
         (_, "reset") => Reply::reset(),
         (_, "cut") => version(n).cache_control(FRESH).then_abort(),
         (_, "fresh-503") => Reply::status(503).cache_control(FRESH),
@@ -225,7 +231,7 @@ async fn a_failed_refresh_keeps_the_entry_and_any_other_answer_removes_it() {
     .await;
     let (removed, kept) = (
         ["/404", "/no-store", "/cookie"],
-        ["/500", "/408", "/429", "/reset", "/cut", "/fresh-503"],
+        ["/500", "/408", "/429", "/long-502", "/reset", "/cut", "/fresh-503"],
     );
     // A rule each, so that these failures do not add up to an unhealthy origin.
     let rules: Vec<_> =

@@ -120,9 +120,23 @@ async fn a_cookie_on_a_304_reaches_only_the_caller_it_was_set_for() {
     let envoy = Envoy::start(&origin, "").await;
     envoy.get("/tagged").await;
 
-    envoy.get("/tagged").await.assert_body("document").assert_header("set-cookie", "id=alice");
+    // The 304 may be passed over for a whole response, which sets no cookie.
+    let alice = envoy.get("/tagged").await;
+    let was_set = origin.last().header("if-none-match").is_some();
+    assert_eq!(alice.assert_body("document").header("set-cookie"), was_set.then_some("id=alice"));
     origin.answer(|_| Reply::ok("document"));
     envoy.get("/tagged").await.assert_body("document").assert_no_header("set-cookie");
+}
+
+#[tokio::test]
+async fn a_workers_first_expired_entry_costs_one_request_even_if_its_headers_changed() {
+    let origin = validating("no-cache", not_modified()).await;
+    let envoy = Envoy::start(&origin, "").await;
+    envoy.get("/tagged").await;
+
+    origin.answer(|_| Reply::ok("changed").header("content-type", "text/html"));
+    envoy.get("/tagged").await.assert_body("changed");
+    assert_eq!(origin.count(), 2);
 }
 
 #[tokio::test]
