@@ -121,10 +121,10 @@ async fn the_origin_can_grant_or_forbid_stale_answers_on_error() {
     envoy.get("/silent").asking_cache_control("max-age=1").await;
     expire().await;
 
-    let failing = |path| envoy.get(path).header("x-status", "500");
-    assert_rescued(&failing("/granted").await);
-    failing("/forbidden").await.assert_status(500);
-    failing("/silent").await.assert_status(500);
+    origin.answer(|_| Reply::status(500));
+    assert_rescued(&envoy.get("/granted").await);
+    envoy.get("/forbidden").await.assert_status(500);
+    envoy.get("/silent").await.assert_status(500);
 }
 
 #[tokio::test]
