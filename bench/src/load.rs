@@ -11,8 +11,19 @@ use futures_util::future::{join_all, try_join_all};
 use futures_util::stream::FuturesUnordered;
 use hotcache_kit::{ADMIN_TOKEN, Client, Request, Response};
 
-/// A paced run fails rather than hold more requests open than this.
-const MAX_IN_FLIGHT: usize = 8_000;
+/// How fast [`paced`] starts jobs.
+pub struct Pace {
+    pub per_second: usize,
+    /// Jobs wait while this many are open.
+    pub most_open: usize,
+}
+
+impl Pace {
+    /// Holds nothing back unless answers take over three seconds, so that queues show as latency.
+    pub fn unrelenting(per_second: usize) -> Self {
+        Self { per_second, most_open: 3 * per_second }
+    }
+}
 
 /// A request, and the body that must come back.
 #[derive(Clone)]
@@ -97,14 +108,14 @@ impl Pool {
     }
 }
 
-/// Starts `rate` jobs a second however slowly the server answers, as independent users do, and
+/// Starts jobs at a fixed rate however slowly the server answers, as independent users do, and
 /// opens a connection whenever none is idle. A job that fails gives up its connection.
 pub async fn paced<J, R>(
     addr: SocketAddr,
-    rate: usize,
+    pace: Pace,
     jobs: impl Iterator<Item = J>,
     work: impl AsyncFn(&Client, J) -> Result<R>,
-) -> Result<Vec<Result<R>>> {
+) -> Vec<Result<R>> {
     let mut idle = Pool::connect(addr, 64).await.0;
     let start = async |client: Option<Client>, job| {
         let client = match client {
@@ -119,10 +130,10 @@ pub async fn paced<J, R>(
     while jobs.peek().is_some() || !running.is_empty() {
         tokio::select! {
             _ = ticks.tick() => {
-                let due = (began.elapsed().as_secs_f64() * rate as f64) as usize;
+                let due = (began.elapsed().as_secs_f64() * pace.per_second as f64) as usize;
                 let late = due.saturating_sub(results.len() + running.len());
-                running.extend(jobs.by_ref().take(late).map(|job| start(idle.pop(), job)));
-                ensure!(running.len() <= MAX_IN_FLIGHT, "over {MAX_IN_FLIGHT} requests are open");
+                let room = pace.most_open - running.len();
+                running.extend(jobs.by_ref().take(late.min(room)).map(|job| start(idle.pop(), job)));
             }
             Some((result, client)) = running.next() => {
                 idle.extend(result.is_ok().then_some(client));
@@ -130,7 +141,7 @@ pub async fn paced<J, R>(
             }
         }
     }
-    Ok(results)
+    results
 }
 
 pub fn millis_since(start: Instant) -> f64 {

@@ -10,7 +10,7 @@ use super::Settings;
 use crate::KIB;
 use crate::catalog::Catalog;
 use crate::chart::{Chart, Plot};
-use crate::load::{Exchange, Pool, paced};
+use crate::load::{Exchange, Pace, Pool, paced};
 use crate::report::{Report, Row, Target, Unit};
 use crate::servers::{Server, Subject, Tuning};
 use crate::traffic::shuffled_passes;
@@ -100,7 +100,8 @@ impl Wave {
             let asked_at: f64 = response.header(ASKED_AT).context("a header was lost")?.parse()?;
             Ok((response.is_hit(), self.began.elapsed().as_secs_f64() - asked_at))
         };
-        let answers = paced(self.server.addr, READS_PER_SECOND, reads, read).await?;
+        let answers =
+            paced(self.server.addr, Pace::unrelenting(READS_PER_SECOND), reads, read).await;
         let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
         Ok(Outcome {
             fill_seconds,

@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, LONG_LIFETIME, cacheable, requested_id};
 use crate::chart::{Chart, Plot};
 use crate::documents::{project, random_fields};
 use crate::latency::Backend;
-use crate::load::{Pool, get, millis_since, paced, send};
+use crate::load::{Pace, Pool, get, millis_since, paced, send};
 use crate::report::{Report, Row, Target, Unit};
 use crate::servers::{Subject, Tuning};
 use crate::stats::p99;
@@ -140,7 +140,8 @@ async fn serve(subject: &Subject, documents: &Arc<[Value]>, queries: &[Query]) -
 
     origin.answer(handler(documents.clone(), Some(Backend::new(ORIGIN_SLOTS, ORIGIN_MEDIAN))));
     let fetched_before = origin.count();
-    let answers = paced(server.addr, REQUESTS_PER_SECOND, measured.iter(), ask).await?;
+    let answers =
+        paced(server.addr, Pace::unrelenting(REQUESTS_PER_SECOND), measured.iter(), ask).await;
     // Checked only now, because parsing would delay the requests still being timed.
     let mut batch_millis = Vec::new();
     for answer in answers {

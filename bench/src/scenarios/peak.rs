@@ -15,7 +15,7 @@ use crate::MIB;
 use crate::catalog::Catalog;
 use crate::chart::{Chart, Plot};
 use crate::latency::Backend;
-use crate::load::{Pool, get, millis_since, paced, send};
+use crate::load::{Pace, Pool, get, millis_since, paced, send};
 use crate::report::{Report, Row, Target, Unit};
 use crate::servers::{Subject, Tuning};
 use crate::stats::p99;
@@ -138,9 +138,10 @@ async fn endure(subject: &Subject, catalog: &Catalog) -> Result<Outcome> {
         visits.borrow_mut().push(Visit { key, millis: millis_since(sent), verdict });
         answer?.map(drop)
     };
-    let (origin_rate, sent) =
-        tokio::join!(outage, paced(server.addr, REQUESTS_PER_SECOND, keys.into_iter(), visit));
-    sent?;
+    let (origin_rate, _) = tokio::join!(
+        outage,
+        paced(server.addr, Pace::unrelenting(REQUESTS_PER_SECOND), keys.into_iter(), visit)
+    );
 
     let visits = visits.take();
     let errors = || visits.iter().filter(|visit| visit.verdict.is_none());

@@ -18,11 +18,12 @@ use tokio::time::sleep;
 use self::caller::{Call, Tally};
 use self::world::World;
 use crate::MIB;
-use crate::load::paced;
+use crate::load::{Pace, paced};
 use crate::stats::median;
 
 const WORKERS: usize = 4;
-const REQUESTS_PER_SECOND: usize = 2_000;
+/// A busy machine slows the soak down, where an unrelenting pace would bury it.
+const PACE: Pace = Pace { per_second: 2_000, most_open: 500 };
 const SHORTEST: Duration = Duration::from_secs(10);
 const RSS_SAMPLES: u32 = 100;
 /// How much RSS may grow between the middle of the run and its end.
@@ -50,7 +51,7 @@ pub async fn run(duration: Duration) -> Result<()> {
         tally.borrow_mut().record(outcome)
     };
     let (_, purges, pushes, rss) = tokio::try_join!(
-        paced(envoy.addr(), REQUESTS_PER_SECOND, calls, call),
+        async { Ok(paced(envoy.addr(), PACE, calls, call).await) },
         operator::change_and_purge(&world, &envoy, end),
         operator::push_and_upgrade(&envoy, duration),
         async { Ok(watch(&envoy, &tally, duration).await) },
