@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::time::{Duration, SystemTime};
 
+use bstr::ByteSlice;
 use proxy_wasm::types::{BufferType, MapType};
 
 use super::abi::{self, Clock};
@@ -62,7 +63,10 @@ impl Surroundings for Callback {
     }
 
     fn is_authenticated(&self) -> bool {
-        AUTH_FILTERS.iter().any(|filter| self.metadata().contains(filter))
+        // As a whole it comes as protobuf, which is empty, and so costs no copy, for most requests.
+        // A name found inside some other value errs on the safe side.
+        let metadata = abi::property(b"metadata").unwrap_or_default();
+        !metadata.is_empty() && AUTH_FILTERS.iter().any(|filter| metadata.contains_str(filter))
     }
 
     fn jwt_claim(&self, name: &str) -> Option<Vec<u8>> {

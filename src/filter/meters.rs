@@ -10,6 +10,10 @@ use crate::config::Config;
 use crate::metrics::{Kind, MAX_RULE_SERIES, Metric};
 use crate::time::Instant;
 
+/// A host call is a noticeable part of a hit, so past this many in a tick, a rule's hits wait for
+/// the next tick to be counted. The process's total never waits.
+const PROMPT_HITS: u32 = 64;
+
 /// Envoy's id for each metric, by its place in the table.
 type Series = Vec<Option<u32>>;
 
@@ -17,6 +21,9 @@ pub struct Meters {
     totals: Series,
     /// The last is shared by all further rules.
     rules: Vec<Series>,
+    prompt_hits: u32,
+    /// In the order of `rules`.
+    deferred_hits: [u64; MAX_RULE_SERIES + 1],
 }
 
 impl Meters {
@@ -38,6 +45,8 @@ impl Meters {
         Self {
             totals: series(None),
             rules: names.chain(overflow).map(|name| series(Some(name))).collect(),
+            prompt_hits: 0,
+            deferred_hits: [0; _],
         }
     }
 
@@ -55,9 +64,22 @@ impl Meters {
         }
     }
 
-    pub fn measure_rule(&self, metric: Metric, rule: usize, value: u64) {
-        if let Some(series) = self.rules.get(rule.min(MAX_RULE_SERIES)) {
+    pub fn measure_rule(&mut self, metric: Metric, rule: usize, value: u64) {
+        let rule = rule.min(MAX_RULE_SERIES);
+        if metric == Metric::Hits && self.prompt_hits >= PROMPT_HITS {
+            self.deferred_hits.get_mut(rule).into_iter().for_each(|hits| *hits += value);
+        } else if let Some(series) = self.rules.get(rule) {
+            self.prompt_hits += u32::from(metric == Metric::Hits);
             record(series, metric, value);
+        }
+    }
+
+    pub fn catch_up(&mut self) {
+        self.prompt_hits = 0;
+        for (series, hits) in
+            self.rules.iter().zip(&mut self.deferred_hits).filter(|(_, hits)| **hits > 0)
+        {
+            record(series, Metric::Hits, std::mem::take(hits));
         }
     }
 }

@@ -86,6 +86,7 @@ impl RootContext for Root {
         self.run(|worker, callback| {
             let clocks = callback.clocks();
             worker.meters.count_uptime(clocks.now);
+            worker.meters.catch_up();
             worker.engine.handle_tick(clocks);
         });
     }

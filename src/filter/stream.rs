@@ -13,7 +13,7 @@ use crate::engine::{Chunk, Engine, Flow, StreamId};
 
 pub struct Stream {
     pub id: StreamId,
-    /// `None` if the cache could not start, and every request passes.
+    /// `None` once the stream has ended; or if the cache could not start, and every request passes.
     pub worker: Option<Rc<RefCell<Worker>>>,
 }
 
@@ -89,5 +89,6 @@ impl HttpContext for Stream {
 
     fn on_log(&mut self) {
         self.observe(|engine, callback| engine.handle_end(self.id, callback));
+        self.worker = None;
     }
 }

@@ -1,12 +1,13 @@
 //! The index: for each bucket, a fixed-size record of every entry in it, then its flights.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::flights::Flight;
 use super::shared::{MAX_ATTEMPTS, decode, encode};
-use super::{Partition, SharedMemory, Store, StoreError, Table};
+use super::{Cas, Partition, SharedMemory, Store, StoreError, Table};
 use crate::time::Instant;
 
 /// Fewer than a bucket's 256 slots, which leaves some for entries being written.
@@ -16,6 +17,7 @@ pub(super) const MAX_RECORDS: usize = 224;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Record {
+    /// First, where a lookup finds it without decoding.
     pub family: u64,
     pub key: u64,
     /// Meaningful with [`Record::VERSIONED`].
@@ -131,11 +133,20 @@ pub(super) struct Bucket {
     pub flights: Vec<Flight>,
 }
 
+/// The bucket last read. A write to it usually follows, and its version vouches for the bytes.
+#[derive(Default)]
+pub(super) struct LastRead(Cell<Option<(u32, Vec<u8>, Cas)>>);
+
+/// A bucket's records and its flights.
+fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&count, rest) = bytes.split_first().unwrap_or((&0, &[]));
+    rest.split_at_checked(usize::from(count) * size_of::<Record>())
+}
+
 impl Bucket {
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let Some((&count, rest)) = bytes.split_first() else { return Some(Self::default()) };
-        let (fixed, flights) = rest.split_at_checked(usize::from(count) * size_of::<Record>())?;
-        let mut records = vec![Record::new_zeroed(); count.into()];
+        let (fixed, flights) = split(bytes)?;
+        let mut records = vec![Record::new_zeroed(); fixed.len() / size_of::<Record>()];
         records.as_mut_bytes().copy_from_slice(fixed);
         Some(Self { records, flights: decode(flights).ok()? })
     }
@@ -154,7 +165,28 @@ impl Bucket {
 
 impl<M: SharedMemory> Store<M> {
     pub(super) fn read_bucket(&self, index: u32) -> Result<Bucket, StoreError> {
-        Bucket::decode(&self.shared.get(Table::Bucket, index).0).ok_or(StoreError::Corrupt)
+        self.read_bucket_with(index, Bucket::decode)
+    }
+
+    /// One family's records, without decoding the rest of its bucket.
+    pub(super) fn read_family(&self, family: u64) -> Result<Vec<Record>, StoreError> {
+        self.read_bucket_with(self.layout.index(family), |bytes| {
+            let (records, _) = split(bytes)?.0.as_chunks::<{ size_of::<Record>() }>();
+            let own =
+                records.iter().filter(|record| record.first_chunk() == Some(&family.to_ne_bytes()));
+            Some(own.map(|record| zerocopy::transmute!(*record)).collect())
+        })
+    }
+
+    fn read_bucket_with<T>(
+        &self,
+        index: u32,
+        read: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<T, StoreError> {
+        let (bytes, cas) = self.shared.get(Table::Bucket, index);
+        let value = read(&bytes).ok_or(StoreError::Corrupt);
+        self.last_read.0.set(Some((index, bytes, cas)));
+        value
     }
 
     /// Applies `edit` atomically. It may run more than once.
@@ -164,11 +196,20 @@ impl<M: SharedMemory> Store<M> {
         mut edit: impl FnMut(&mut Bucket) -> Result<R, StoreError>,
     ) -> Result<R, StoreError> {
         for _ in 0..MAX_ATTEMPTS {
-            let (before, cas) = self.shared.get(Table::Bucket, index);
+            let remembered = self.last_read.0.take().filter(|(read, ..)| *read == index);
+            let is_current = remembered.is_none();
+            let (before, cas) = match remembered {
+                Some((_, bytes, cas)) => (bytes, cas),
+                None => self.shared.get(Table::Bucket, index),
+            };
             let mut bucket = Bucket::decode(&before).ok_or(StoreError::Corrupt)?;
             let result = edit(&mut bucket)?;
             let after = bucket.encode()?;
-            if after == before || self.shared.set(Table::Bucket, index, &after, cas) {
+            let holds = match after == before {
+                true => is_current,
+                false => self.shared.set(Table::Bucket, index, &after, cas),
+            };
+            if holds {
                 return Ok(result);
             }
         }

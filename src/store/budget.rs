@@ -52,7 +52,7 @@ impl Budget {
         Self {
             memory,
             reserved: config.rules.iter().filter_map(own).collect(),
-            max_claims: signed(one_object.max(memory / 4)),
+            max_claims: signed(one_object.max(memory / 5)),
             in_flight: 0,
         }
     }

@@ -16,7 +16,7 @@ const COPY_OVERHEAD: usize = 256;
 pub(super) struct HotCopy {
     pub held: Rc<Held>,
     pub sighting: Sighting,
-    /// The ledger as it stood when the bucket last confirmed this copy.
+    /// The ledger's bell as it stood when the bucket last confirmed this copy.
     pub confirmed_at: Cas,
 }
 
@@ -62,6 +62,10 @@ impl Copies {
 
     pub fn insert(&mut self, key: &Key, copy: HotCopy) {
         self.0.insert(OwnedKey(key.as_bytes().into(), key.codings.0), copy);
+    }
+
+    pub fn has_room_for(&self, held: &Held) -> bool {
+        self.0.weight() + held.entry.weight() as u64 <= self.0.capacity()
     }
 
     pub fn remove(&mut self, key: &Key) {

@@ -22,7 +22,6 @@ const PACKING_STRIDE: u32 = 8;
 pub(super) struct Eviction {
     /// The next bucket to sample.
     hand: u32,
-    /// The least worthy last.
     victims: HashMap<Partition, Vec<Record>>,
     /// How many more buckets may hold uncompressed entries.
     unpacked_buckets: HashMap<Partition, u32>,
@@ -34,6 +33,10 @@ impl Eviction {
     pub fn new(hand: u32) -> Self {
         let (victims, unpacked_buckets) = Default::default();
         Self { hand, victims, unpacked_buckets, packing_hand: hand, evicted: 0 }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.victims.is_empty()
     }
 }
 
@@ -102,10 +105,12 @@ impl<M: SharedMemory> Store<M> {
                 break;
             }
         }
-        sample.sort_unstable_by(|(a, _), (b, _)| a.total_cmp(b));
-        sample.truncate(sample.len().div_ceil(VICTIM_DIVISOR));
+        let count = sample.len().div_ceil(VICTIM_DIVISOR);
+        if count < sample.len() {
+            sample.select_nth_unstable_by(count, |(a, _), (b, _)| a.total_cmp(b));
+        }
         let victims = self.eviction.victims.entry(partition).or_default();
-        victims.extend(sample.into_iter().rev().map(|(_, record)| record));
+        victims.extend(sample.into_iter().take(count).map(|(_, record)| record));
         Ok(victims.pop())
     }
 

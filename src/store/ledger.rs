@@ -1,4 +1,7 @@
-//! The one record that every lookup reads and every write changes.
+//! The one record that every write changes.
+//!
+//! A writer then rings the *bell*, an empty value of which only the version matters. Reading that
+//! tells a lookup whether anything changed, at a third of the cost of reading any bytes.
 
 use std::time::Duration;
 
@@ -9,6 +12,8 @@ use super::shared::{MAX_ATTEMPTS, decode, encode};
 use super::{Cas, SharedMemory, Store, StoreError, Table};
 use crate::time::Instant;
 
+const LEDGER: u32 = 0;
+const BELL: u32 = 1;
 const MAX_SUSPENDED_ROUTES: usize = 32;
 /// A changed route config looks like an ambiguous route, so suspicion has to wear off.
 const SUSPENSION: Duration = Duration::from_secs(600);
@@ -60,19 +65,37 @@ pub(super) struct LedgerView {
     pub worker: u32,
     pub seen: Ledger,
     /// Of `seen`; unknown after this worker's own write.
-    pub cas: Option<Cas>,
+    cas: Option<Cas>,
+    /// As it was just before `seen` was read.
+    bell: Option<Cas>,
     pub unreported: Holdings,
 }
 
 impl LedgerView {
     pub fn new(worker: u32) -> Self {
-        Self { worker, seen: Ledger::default(), cas: None, unreported: Holdings::default() }
+        Self {
+            worker,
+            seen: Ledger::default(),
+            cas: None,
+            bell: None,
+            unreported: Holdings::default(),
+        }
     }
 }
 
 impl<M: SharedMemory> Store<M> {
+    /// Catches up with every write that has been acknowledged, and returns the bell.
     pub(super) fn read_ledger(&mut self) -> Result<Cas, StoreError> {
-        let (bytes, cas) = self.shared.get(Table::Ledger, 0);
+        let (_, bell) = self.shared.get(Table::Ledger, BELL);
+        if self.ledger.bell != Some(bell) {
+            self.load_ledger()?;
+            self.ledger.bell = Some(bell);
+        }
+        Ok(bell)
+    }
+
+    fn load_ledger(&mut self) -> Result<Cas, StoreError> {
+        let (bytes, cas) = self.shared.get(Table::Ledger, LEDGER);
         if self.ledger.cas != Some(cas) {
             self.ledger.seen = decode(&bytes)?;
             self.ledger.cas = Some(cas);
@@ -89,7 +112,7 @@ impl<M: SharedMemory> Store<M> {
         for _ in 0..MAX_ATTEMPTS {
             let cas = match self.ledger.cas {
                 Some(cas) => cas,
-                None => self.read_ledger()?,
+                None => self.load_ledger()?,
             };
             self.ledger.cas = None;
             let mut next = self.ledger.seen.clone();
@@ -100,7 +123,9 @@ impl<M: SharedMemory> Store<M> {
                 next.holdings.add(partition, 0, bytes);
             }
             let result = edit(&mut next);
-            if self.shared.set(Table::Ledger, 0, &encode(&next, Vec::with_capacity(256))?, cas) {
+            if self.shared.set(Table::Ledger, LEDGER, &encode(&next, Vec::with_capacity(256))?, cas)
+            {
+                self.shared.set(Table::Ledger, BELL, &[], Cas::ANY);
                 self.shared.grow(-growth);
                 self.ledger.unreported = Holdings::default();
                 self.ledger.seen = next;
@@ -110,9 +135,9 @@ impl<M: SharedMemory> Store<M> {
         Err(StoreError::Contended)
     }
 
-    /// The current epoch, for a fetch that starts without a lookup.
+    /// The current epoch, even if the purge that began it has not rung the bell yet.
     pub fn epoch(&mut self) -> Result<u64, StoreError> {
-        self.read_ledger().map(|_| self.ledger.seen.epoch)
+        self.load_ledger().map(|_| self.ledger.seen.epoch)
     }
 
     /// How many workers are serving requests from this store.

@@ -16,6 +16,8 @@ use crate::url::Url;
 
 /// A lookup starts again when it loses a race with a writer, or finds its entry purged.
 const MAX_LOOKS: usize = 8;
+/// Once the copies are full, one hit in this many makes a new one. A hot key soon has its turn.
+const COPY_ODDS: u8 = 16;
 
 /// An entry that a lookup found.
 #[derive(Debug)]
@@ -63,19 +65,25 @@ pub(super) fn selection_of(values: Option<Digest>) -> u32 {
     values.map_or(0, |digest| low_half(digest.short()))
 }
 
-impl Bucket {
-    /// The records that could answer `key`, whatever their variant.
-    fn candidates<'a>(&'a self, key: &'a Key, family: u64) -> impl Iterator<Item = &'a Record> {
-        self.records.iter().filter(move |record| {
-            record.family == family
-                && expected_digest(key, record).map(|d| d.short()) == Some(record.key)
-        })
-    }
+/// Whether `record`, of the right family, could answer `key` in some variant.
+fn is_candidate(key: &Key, record: &Record) -> bool {
+    expected_digest(key, record).map(|digest| digest.short()) == Some(record.key)
+}
 
+/// For [`Sighting::entries`].
+fn summarise<'a>(candidates: impl IntoIterator<Item = &'a Record>) -> u32 {
+    let state =
+        |record: &Record| record.stamp.wrapping_add(u32::from(record.flags & !Record::PACKED));
+    candidates.into_iter().map(state).fold(0, u32::wrapping_add)
+}
+
+impl Bucket {
     pub(super) fn entries_of(&self, key: &Key, family: u64) -> u32 {
-        let state =
-            |record: &Record| record.stamp.wrapping_add(u32::from(record.flags & !Record::PACKED));
-        self.candidates(key, family).map(state).fold(0, u32::wrapping_add)
+        summarise(
+            self.records
+                .iter()
+                .filter(|record| record.family == family && is_candidate(key, record)),
+        )
     }
 }
 
@@ -90,10 +98,10 @@ impl<M: SharedMemory> Store<M> {
         request: &Headers,
         now: Instant,
     ) -> Result<Lookup, StoreError> {
-        let ledger = self.read_ledger()?;
+        let bell = self.read_ledger()?;
         let copy = self.copies.get(key);
         if let Some(copy) = copy
-            && copy.confirmed_at == ledger
+            && copy.confirmed_at == bell
             && copy.held.entry.meta.selector.matches(request, key.codings)
         {
             return Ok(Lookup { held: Some(copy.held.clone()), sighting: copy.sighting });
@@ -102,12 +110,16 @@ impl<M: SharedMemory> Store<M> {
         for _ in 0..MAX_LOOKS {
             let Some(lookup) = self.search(key, request, known.as_deref(), now)? else { continue };
             match &lookup.held {
-                Some(held) => {
+                Some(held)
+                    if known.is_some()
+                        || self.copies.has_room_for(held)
+                        || self.rng.u8(..COPY_ODDS) == 0 =>
+                {
                     let (held, sighting) = (held.clone(), lookup.sighting);
-                    self.copies.insert(key, HotCopy { held, sighting, confirmed_at: ledger });
+                    self.copies.insert(key, HotCopy { held, sighting, confirmed_at: bell });
                 }
                 None if known.is_some() && !lookup.sighting.has_variants => self.copies.remove(key),
-                None => {}
+                _ => {}
             }
             return Ok(lookup);
         }
@@ -128,13 +140,13 @@ impl<M: SharedMemory> Store<M> {
         now: Instant,
     ) -> Result<Option<Lookup>, StoreError> {
         let family = self.layout.family(key.family());
-        let bucket = self.read_bucket(self.layout.index(family))?;
-        let mut candidates: Vec<_> = bucket.candidates(key, family).copied().collect();
+        let mut candidates = self.read_family(family)?;
+        candidates.retain(|record| is_candidate(key, record));
         candidates.sort_unstable_by_key(|record| std::cmp::Reverse(record.asked_at));
         let mut sighting = Sighting {
             epoch: self.ledger.seen.epoch,
             has_variants: !candidates.is_empty(),
-            entries: bucket.entries_of(key, family),
+            entries: summarise(&candidates),
             selection: 0,
         };
         // The first entry read tells which fields vary, and so which other records are worth reading.
@@ -191,9 +203,8 @@ impl<M: SharedMemory> Store<M> {
         self.read_ledger()?;
         let family = self.layout.family(Key::family_of(url));
         let mut variants = Vec::new();
-        for mut record in self.read_bucket(self.layout.index(family))?.records {
-            if record.family == family
-                && let Some(entry) = self.read_or_drop(&record, now)?
+        for mut record in self.read_family(family)? {
+            if let Some(entry) = self.read_or_drop(&record, now)?
                 && let purged @ (None | Some(Strength::Soft)) =
                     self.check(&mut record, &entry.meta, now)?
             {

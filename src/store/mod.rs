@@ -4,7 +4,7 @@
 //! store uses a fixed set of keys:
 //!
 //! - The [`ledger`] counts bytes and purges. Every write ends by changing it, so a worker that
-//!   finds it unchanged knows that its hot [`copies`] are current. That is a hot hit's one read.
+//!   finds it unchanged knows that its hot [`copies`] are current.
 //! - Each [`bucket`] indexes the entries whose URL hashes to it, and the [`flights`] fetching them.
 //! - Each entry sits in a slot of its bucket. A slot is claimed before a bucket lists it and
 //!   emptied after, so a listed entry is always whole.
@@ -35,6 +35,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::bucket::Journey;
+use self::bucket::LastRead;
 pub use self::budget::{Budget, Partition, Usage};
 use self::copies::Copies;
 pub use self::entry::{Entry, Guess, Meta, Rewrite};
@@ -60,6 +61,7 @@ pub struct Store<M> {
     budget: Budget,
     version_memory: Duration,
     ledger: LedgerView,
+    last_read: LastRead,
     copies: Copies,
     eviction: Eviction,
     packer: Packer,
@@ -111,6 +113,7 @@ impl<M: SharedMemory> Store<M> {
             layout,
             version_memory,
             ledger: LedgerView::new(rng.u32(..)),
+            last_read: LastRead::default(),
             copies: Copies::new(rng.u64(..)),
             eviction: Eviction::new(rng.u32(..layout.buckets.max(1))),
             packer: Packer::default(),

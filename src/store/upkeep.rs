@@ -5,8 +5,10 @@ use super::{Held, SharedMemory, Store, StoreError};
 use crate::time::Instant;
 
 const MAX_TOUCHES: usize = 512;
-/// Past this many hits, only a sample is written. The count saturates well before it matters.
-const EXACT_HITS: u32 = 8;
+/// An entry's hits are written in steps of this part of its count, and in coarser ones while
+/// nothing is being evicted.
+const FINE_STEP: u32 = 8;
+const COARSE_STEP: u32 = 2;
 const MAX_HITS: u8 = 63;
 /// One tick's share of the sweep.
 const SWEEP_BUCKETS: u32 = 64;
@@ -39,12 +41,18 @@ impl Upkeep {
     }
 }
 
+/// Of two readings of [`ticks`], which wraps.
+fn later(a: u32, b: u32) -> u32 {
+    if b.wrapping_sub(a).cast_signed() > 0 { b } else { a }
+}
+
 impl<M: SharedMemory> Store<M> {
     /// Counts a hit towards keeping `held`.
     pub fn touch(&mut self, held: &Held, now: Instant) {
         let hits = held.hits.get().saturating_add(1);
         held.hits.set(hits);
-        let weight = (hits / EXACT_HITS).clamp(1, EXACT_HITS);
+        let step = if self.eviction.has_begun() { FINE_STEP } else { COARSE_STEP };
+        let weight = (hits.min(MAX_HITS.into()) / step).max(1);
         if weight == 1 || self.rng.u32(..weight) == 0 {
             let news = News::Hit { count: weight.try_into().unwrap_or(1), at: ticks(now) };
             let bucket = self.layout.index(held.record.family);
@@ -53,6 +61,15 @@ impl<M: SharedMemory> Store<M> {
     }
 
     pub(super) fn queue_touch(&mut self, touch: Touch) {
+        // A hot key's touches would otherwise fill the list by themselves.
+        if let Some(Touch { stamp, news: News::Hit { count, at }, .. }) =
+            self.upkeep.touches.last_mut()
+            && let News::Hit { count: more, at: latest } = touch.news
+            && *stamp == touch.stamp
+        {
+            (*count, *at) = (count.saturating_add(more), latest);
+            return;
+        }
         self.upkeep.touches.push(touch);
         if self.upkeep.touches.len() >= MAX_TOUCHES {
             // Losing these costs only precision.
@@ -62,7 +79,7 @@ impl<M: SharedMemory> Store<M> {
 
     pub(super) fn flush_touches(&mut self) -> Result<(), StoreError> {
         let mut touches = std::mem::take(&mut self.upkeep.touches);
-        touches.sort_by_key(|touch| touch.bucket);
+        touches.sort_unstable_by_key(|touch| touch.bucket);
         for run in touches.chunk_by(|a, b| a.bucket == b.bucket) {
             let Some(first) = run.first() else { continue };
             self.update_bucket(first.bucket, |bucket| {
@@ -71,7 +88,7 @@ impl<M: SharedMemory> Store<M> {
                     match touch.news {
                         News::Hit { count, at } => {
                             record.hits = record.hits.saturating_add(count).min(MAX_HITS);
-                            record.used_at = at;
+                            record.used_at = later(record.used_at, at);
                         }
                         News::Checked { epoch } => record.checked = record.checked.max(epoch),
                     }

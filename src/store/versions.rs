@@ -87,12 +87,7 @@ impl<M: SharedMemory> Store<M> {
     }
 
     pub(super) fn held_version(&self, family: u64) -> Result<Option<u64>, StoreError> {
-        let records = self.read_bucket(self.layout.index(family))?.records;
-        Ok(records
-            .iter()
-            .filter(|record| record.family == family)
-            .filter_map(Record::version)
-            .max())
+        Ok(self.read_family(family)?.iter().filter_map(Record::version).max())
     }
 
     /// For `url` with no keyed part: the highest version held, and the lowest not refused without it.

@@ -13,7 +13,8 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType, MetricType};
 
-/// Stands for the shared record that tells a worker that its copy has not been purged.
+/// Stands for the shared record that tells a worker that its copy has not been purged. Only
+/// its version matters, and an empty value is the cheapest to read.
 const SHARED_KEY: &str = "floor/epoch";
 
 proxy_wasm::main! {{
@@ -47,7 +48,7 @@ impl Filter {
             "nothing" => Some(Self::Nothing),
             "bare" => Some(Self::Bare(reply)),
             "floor" => {
-                hostcalls::set_shared_data(SHARED_KEY, Some(&[0; 8]), None).ok()?;
+                hostcalls::set_shared_data(SHARED_KEY, None, None).ok()?;
                 let hits = hostcalls::define_metric(MetricType::Counter, "floor_hits").ok()?;
                 Some(Self::Floor { reply, hits })
             }
@@ -71,7 +72,7 @@ impl HttpContext for Filter {
                 black_box(host::property(b"xds\0route_name"));
                 black_box(host::property(b"xds\0cluster_name"));
                 // One read shows whether `jwt_authn` or `ext_authz` left anything.
-                black_box(host::property(b"metadata\0filter_metadata"));
+                black_box(host::property(b"metadata"));
                 black_box(host::monotonic_nanos());
                 black_box(self.get_shared_data(SHARED_KEY));
                 black_box(hostcalls::increment_metric(*hits, 1).is_ok());
