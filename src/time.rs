@@ -18,6 +18,10 @@ impl Instant {
         self.0
     }
 
+    pub fn earlier_by(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+
     /// Zero if `earlier` is in fact later, as another worker's reading can be.
     pub const fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))

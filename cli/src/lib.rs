@@ -1,8 +1,10 @@
 //! The `hotcache` command: a module per subcommand, and the plumbing they share.
 
 mod admin;
+mod bootstrap;
 mod check;
 pub mod client;
+mod feed;
 mod output;
 mod purge;
 mod schema;
@@ -41,6 +43,10 @@ enum Command {
     Schema,
     /// Run a gateway between the filters and the fleet tier's Redis
     Tier(tier::Args),
+    /// Keep the fleet tier current from Debezium change events
+    Feed(feed::Args),
+    /// Fill the fleet tier from a list of URLs or a snapshot
+    Bootstrap(bootstrap::Args),
 }
 
 impl Cli {
@@ -53,6 +59,8 @@ impl Cli {
             Command::Top(args) => top::run(args).await,
             Command::Schema => schema::run(),
             Command::Tier(args) => tier::run(args).await,
+            Command::Feed(args) => feed::run(args).await,
+            Command::Bootstrap(args) => bootstrap::run(args).await,
         }
     }
 }

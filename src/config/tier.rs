@@ -1,6 +1,7 @@
 //! Settings for a fleet tier.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -23,6 +24,16 @@ pub struct Tier {
     pub on_failure: OnFailure,
     /// How long local entries are trusted with no word from the tier. Defaults to 1m.
     pub max_disconnect: Option<Span>,
+}
+
+impl Tier {
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_millis(100), |span| span.0)
+    }
+
+    pub fn max_disconnect(&self) -> Duration {
+        self.max_disconnect.map_or(Duration::from_mins(1), |span| span.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -64,6 +64,13 @@ pub(super) fn config(config: &Config) -> Checked {
 
 fn tier(tier: &Tier) -> Checked {
     require(!tier.clusters.is_empty(), "clusters", "name at least one cluster")?;
+    require(tier.clusters.len() <= 8, "clusters", "name at most 8 clusters")?;
+    require(
+        (1..=30_000).contains(&tier.timeout().as_millis()),
+        "timeout",
+        "must be from 1ms to 30s",
+    )?;
+    require(tier.max_disconnect().as_secs() >= 1, "max_disconnect", "must be at least 1s")?;
     let has_one = tier.token.is_some() != tier.token_env.is_some();
     require(has_one, "token", "give either `token` or `token_env`")
 }

@@ -83,14 +83,19 @@ impl<M: SharedMemory> Engine<M> {
                 Some(max_body) => self
                     .start_upload(stream, call, headers, max_body, exchange.now())
                     .map(|()| None),
-                None => self.carry_out(call, Bytes::new(), exchange.clocks()).map(Some),
+                None => self.start_call(stream, call, Bytes::new(), exchange.clocks()),
             }
         });
+        self.end_call(stream, done);
+        true
+    }
+
+    /// `Ok(None)` is a call that will be answered later.
+    pub(super) fn end_call(&mut self, stream: StreamId, done: Result<Option<Response>, Refusal>) {
         if let Some(done) = done.transpose() {
             let response = done.unwrap_or_else(|refusal| self.refusal(refusal));
             self.send(stream, response, None);
         }
-        true
     }
 
     pub(super) fn carry_out(
@@ -143,7 +148,7 @@ impl<M: SharedMemory> Engine<M> {
         rules.into_iter().filter_map(|(index, _)| self.rules.get(index).cloned()).collect()
     }
 
-    fn rules_to_push_under(&self, url: &Url) -> Vec<Rc<ActiveRule>> {
+    pub(super) fn rules_to_push_under(&self, url: &Url) -> Vec<Rc<ActiveRule>> {
         let mut rules = self.reachable_rules(url);
         rules.retain(|rule| rule.mode != Mode::Bypass && rule.audience() != Audience::User);
         rules
@@ -188,7 +193,7 @@ impl<M: SharedMemory> Engine<M> {
         pushed.ok_or_else(|| Refusal::new(422, "no rule shares responses for this URL"))
     }
 
-    fn draft_push(
+    pub(super) fn draft_push(
         &mut self,
         rule: &ActiveRule,
         key: &Key,
@@ -202,9 +207,7 @@ impl<M: SharedMemory> Engine<M> {
         {
             return Err(Refusal::new(400, format!("{name}: must be an unsigned 64-bit integer")));
         }
-        // It answers the requests that accept its coding and have none of its other `Vary` fields.
-        let request = headers.all("content-encoding").map(|coding| ("accept-encoding", coding));
-        let request: Headers = request.chain([("accept-encoding", b"gzip".as_slice())]).collect();
+        let request = request_for_pushed(headers);
         let born = self.store.epoch()?;
         let from = Provenance {
             rule,
@@ -255,7 +258,14 @@ impl<M: SharedMemory> Engine<M> {
     }
 }
 
-fn conflict() -> Refusal {
+/// A pushed response answers the requests that accept its coding and have none of its other `Vary`
+/// fields.
+pub(super) fn request_for_pushed(response: &Headers) -> Headers {
+    let codings = response.all("content-encoding").chain([b"gzip".as_slice()]);
+    codings.map(|coding| ("accept-encoding", coding)).collect()
+}
+
+pub(super) fn conflict() -> Refusal {
     Refusal::new(409, "a newer version is held, or a tombstone refuses this one")
 }
 

@@ -113,6 +113,7 @@ impl<M: SharedMemory> Engine<M> {
             replica,
             arrived: exchange.now(),
             waited: Waited::default(),
+            grant: None,
         };
         let now = request.arrived;
         match request.is_shadow() {

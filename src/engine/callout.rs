@@ -64,6 +64,14 @@ impl Callouts {
         self.confirmed_guesses.get(route ^ difference).is_some()
     }
 
+    /// Queues a callout for the next root callback.
+    pub fn queue(&mut self, callout: impl FnOnce(CalloutId) -> Callout) -> CalloutId {
+        self.last_id += 1;
+        let id = CalloutId(self.last_id);
+        self.unsent.push_back(callout(id));
+        id
+    }
+
     pub fn tickets(&self) -> impl Iterator<Item = Ticket> {
         self.pending.values().filter_map(|pending| pending.fetch.ticket)
     }
@@ -157,10 +165,8 @@ impl<M: SharedMemory> Engine<M> {
         Replay { plain, outbound }: Replay,
         has_client: bool,
     ) {
-        self.callouts.last_id += 1;
-        let id = CalloutId(self.callouts.last_id);
         let routes_timeout = fetch.held.as_ref().and_then(|held| held.journey().timeout);
-        self.callouts.unsent.push_back(Callout {
+        let id = self.callouts.queue(|id| Callout {
             id,
             cluster: fetch.request.key.cluster().into(),
             headers: outbound,
@@ -204,6 +210,8 @@ impl<M: SharedMemory> Engine<M> {
                 }
                 CalloutResult::NotSent => self.distrust(pending, clocks.now),
             }
+        } else {
+            self.take_tier_reply(id, result, clocks);
         }
         self.do_chores(clocks.now);
     }

@@ -230,7 +230,7 @@ impl<M: SharedMemory> Engine<M> {
         }
         let outcome = match self.admit(&fetch, whole.status, &whole.headers, clocks) {
             Ok(mut draft) => {
-                draft.inherit(&fetch);
+                draft.inherit(fetch.held.as_deref(), fetch.guess);
                 let age = draft.entry.data_age(clocks.now);
                 self.store_draft(&mut fetch, draft, whole.body.clone(), clocks.now).map(|_| age)
             }
@@ -309,6 +309,7 @@ impl<M: SharedMemory> Engine<M> {
 
     pub(super) fn end_fetch(&mut self, fetch: &mut Fetch, ending: Ending, now: Instant) {
         self.store.release(std::mem::take(&mut fetch.reserved));
+        self.give_up_grant(&mut fetch.request, ending, now);
         self.land(fetch.ticket.take(), ending, now);
     }
 }

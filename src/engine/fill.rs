@@ -20,13 +20,15 @@ use crate::semantics::cache_status::Detail;
 use crate::semantics::freshness::{Credentials, Lifespan, Terms};
 use crate::semantics::vary::Selector;
 use crate::semantics::{conditional, date, storable, tags};
-use crate::store::{Ending, Entry, Journey, Meta, Placement, Refusal, SharedMemory, Stored};
+use crate::store::{
+    Ending, Entry, Guess, Held, Journey, Meta, Placement, Refusal, SharedMemory, Stored,
+};
 use crate::time::{Clocks, Instant};
 
 /// An entry that lacks only its body.
 pub(super) struct Draft {
     pub entry: Entry,
-    lifespan: Lifespan,
+    pub lifespan: Lifespan,
     journey: Journey,
 }
 
@@ -96,11 +98,10 @@ impl Draft {
     }
 
     /// Takes over what is known of how the held entry is fetched, where no new trace will come.
-    pub fn inherit(&mut self, fetch: &Fetch) {
-        let Some(held) = &fetch.held else { return };
+    pub fn inherit(&mut self, held: Option<&Held>, guess: Option<Guess>) {
+        let Some(held) = held else { return };
         let (meta, old) = (&mut self.entry.meta, &held.entry.meta);
-        (meta.sent, meta.rewrite, meta.guess) =
-            (old.sent.clone(), old.rewrite.clone(), fetch.guess);
+        (meta.sent, meta.rewrite, meta.guess) = (old.sent.clone(), old.rewrite.clone(), guess);
         self.journey = held.journey();
     }
 
@@ -145,6 +146,9 @@ impl<M: SharedMemory> Engine<M> {
         let meta = &mut draft.entry.meta;
         meta.sent = replay::names_sent(&request.headers, self.store.hash(b""));
         meta.caller = fetch.caller;
+        if request.is_below_tier_version(meta.version) {
+            return Err(Detail::Outdated);
+        }
         // The write checks again. This is so that `Cache-Status` need not promise in vain.
         let is_outdated = self.store.is_outdated(
             &request.key,
@@ -298,7 +302,10 @@ impl<M: SharedMemory> Engine<M> {
                 self.count(Metric::Stores, Some(&request.rule));
                 let ending = match draft.lifespan.answers_until() {
                     Duration::ZERO => Ending::Unshareable { mark: false },
-                    _ => Ending::Stored,
+                    _ => {
+                        self.write_back(&mut fetch.request, &draft, now);
+                        Ending::Stored
+                    }
                 };
                 self.end_fetch(fetch, ending, now);
                 Ok(stored)

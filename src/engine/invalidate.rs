@@ -30,7 +30,9 @@ impl<M: SharedMemory> Engine<M> {
             ),
         }
         for selector in selectors {
-            let purged = self.purge(&Purge::hard(selector), now);
+            let purge = Purge::hard(selector);
+            self.invalidate_tiers(&purge, now);
+            let purged = self.purge(&purge, now);
             self.tolerate(purged);
         }
     }

@@ -28,6 +28,7 @@ pub(super) struct Candidate {
 }
 
 /// What a lookup found.
+#[derive(Default)]
 pub(super) struct Found {
     pub candidate: Option<Candidate>,
     pub sighting: Sighting,
@@ -63,6 +64,7 @@ impl<M: SharedMemory> Engine<M> {
             let standing = Standing { data_age, lifespan, is_soft_purged: held.is_soft_purged };
             Some(Candidate { held, standing })
         });
+        let candidate = candidate.filter(|held| self.trusts(request, held, now));
         Ok(Found { candidate, sighting: lookup.sighting })
     }
 
@@ -75,6 +77,9 @@ impl<M: SharedMemory> Engine<M> {
                 };
             return self.miss(request, found, reason, now);
         };
+        if request.has_outlived_local_ttl(candidate) {
+            return self.miss(request, found, Forwarded::Stale, now);
+        }
         let detail = match self.judge(&request, candidate, now) {
             Verdict::Fresh => None,
             Verdict::Stale(detail) => Some(detail),
@@ -84,6 +89,14 @@ impl<M: SharedMemory> Engine<M> {
         if detail.is_some() || self.is_due_early(&request, candidate, now) {
             match self.claim_refresh(&request, &found, now) {
                 Some(Claim::LookAgain) => return Err(LookAgain(request.into())),
+                Some(Claim::Go(ticket)) if request.rule.link.is_some() => {
+                    let may_go_inline = detail.is_some() && request.can_fill();
+                    if may_go_inline && self.replay(&request, &candidate.held, now).is_none() {
+                        self.ask_tier(request, Some(ticket), Forwarded::Stale);
+                        return Ok(());
+                    }
+                    self.refresh_from_tier(request.clone(), ticket);
+                }
                 Some(Claim::Go(ticket)) => {
                     let may_go_inline = detail.is_some() && request.can_fill();
                     if !self.refresh_by_callout(&request, &found, ticket, now) {
@@ -189,7 +202,10 @@ impl<M: SharedMemory> Engine<M> {
                 return Ok(());
             }
         };
-        self.fetch(request, found, ticket, reason, now);
+        match request.rule.link {
+            Some(_) => self.ask_tier(request, ticket, reason),
+            None => self.fetch(request, found, ticket, reason, now),
+        }
         Ok(())
     }
 

@@ -26,6 +26,7 @@ mod lookup;
 mod request;
 mod shadow;
 mod tick;
+mod tier;
 mod trace;
 mod upload;
 mod wait;
@@ -72,6 +73,7 @@ pub struct Engine<M> {
     health: Health,
     reporting: tick::Reporting,
     uploads: upload::Uploads,
+    tiers: tier::Tiers,
     rng: fastrand::Rng,
     actions: Vec<Action>,
 }
@@ -82,6 +84,8 @@ struct ActiveRule {
     settings: Rule,
     fingerprint: Fingerprint,
     partition: Partition,
+    /// Its index among the config's tiers.
+    link: Option<usize>,
     /// Seeds the ids of its keys.
     seed: u64,
 }
@@ -114,6 +118,8 @@ enum Stream {
     Shadowing(Box<shadow::Comparison>),
     /// Parked until its own callout ends.
     Calling,
+    /// An admin call that waits for the fleet tier.
+    Committing,
     /// An admin call whose body is arriving.
     Uploading(Box<upload::Upload>),
 }
@@ -131,6 +137,7 @@ impl<M: SharedMemory> Engine<M> {
                 settings: rule.clone(),
                 fingerprint: Fingerprint::of(rule),
                 partition: Partition::of(rule),
+                link: config.tiers.keys().position(|name| Some(name) == rule.tier.as_ref()),
                 seed: store.hash(rule.name.as_bytes()),
             })
         };
@@ -144,6 +151,7 @@ impl<M: SharedMemory> Engine<M> {
             health: Health::default(),
             reporting: tick::Reporting::new(&config),
             uploads: upload::Uploads::default(),
+            tiers: tier::Tiers::new(&config, &store),
             actions: Vec::new(),
             config,
             store,
@@ -173,6 +181,11 @@ impl<M: SharedMemory> Engine<M> {
             Some(Stream::Shadowing(comparison)) => self.compare_head(comparison, exchange, is_last),
             Some(Stream::Uploading(upload)) => {
                 return self.interrupt_upload(stream, upload, exchange);
+            }
+            // The answer to the call's decoy must not pass for an acknowledgement.
+            Some(Stream::Committing) => {
+                self.streams.insert(stream, Stream::Committing);
+                return Flow::Pause;
             }
             // Envoy has answered a parked request itself, as on an idle time-out.
             Some(parked @ (Stream::Waiting(_) | Stream::Calling)) => {
@@ -228,8 +241,11 @@ impl<M: SharedMemory> Engine<M> {
             Stream::Filled(filled) => self.trace(&filled, exchange),
             Stream::Shadowing(comparison) => self.store.release(comparison.weight()),
             Stream::Uploading(upload) => self.store.release(upload.weight()),
-            Stream::Passing(_) | Stream::Replied(_) | Stream::Substituting(_) | Stream::Calling => {
-            }
+            Stream::Passing(_)
+            | Stream::Replied(_)
+            | Stream::Committing
+            | Stream::Substituting(_)
+            | Stream::Calling => {}
         }
         None
     }

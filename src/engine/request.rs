@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::tier::Grant;
 use super::{ActiveRule, Edit, StreamId};
 use crate::config::Mode;
 use crate::hot::replica::{self, SHARD_HEADER};
@@ -34,6 +35,8 @@ pub(super) struct Request {
     pub replica: Option<u16>,
     pub arrived: Instant,
     pub waited: Waited,
+    /// The fleet tier's leave to fetch it from the origin.
+    pub grant: Option<Rc<Grant>>,
 }
 
 /// What a request has been through while parked.

@@ -71,6 +71,7 @@ impl<M: SharedMemory> Engine<M> {
     pub fn handle_tick(&mut self, Clocks { now, .. }: Clocks) {
         let kept_up = self.keep_up(now);
         self.tolerate(kept_up);
+        self.tend_tiers(now);
         self.check_waiters(now);
         self.do_chores(now);
     }
@@ -105,7 +106,10 @@ impl<M: SharedMemory> Engine<M> {
             }
             _ => None,
         });
-        let mut leases = inline.chain(self.callouts.tickets()).filter(|ticket| ticket.is_leading());
+        let mut leases = inline
+            .chain(self.callouts.tickets())
+            .chain(self.tiers.tickets())
+            .filter(|ticket| ticket.is_leading());
         leases.try_for_each(|ticket| self.store.renew_lease(ticket, now))
     }
 

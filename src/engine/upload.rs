@@ -119,7 +119,9 @@ impl<M: SharedMemory> Engine<M> {
         let upload = match self.streams.get_mut(&stream) {
             Some(Stream::Uploading(upload)) => upload,
             // Continuing would release a request that is still parked.
-            Some(Stream::Replied(_) | Stream::Waiting(_) | Stream::Calling) => return Flow::Pause,
+            Some(
+                Stream::Replied(_) | Stream::Waiting(_) | Stream::Calling | Stream::Committing,
+            ) => return Flow::Pause,
             _ => return Flow::Continue,
         };
         upload.disguise = None;
@@ -139,17 +141,21 @@ impl<M: SharedMemory> Engine<M> {
             let weight = upload.weight();
             let done = match refusal {
                 Some(refusal) => Err(refusal),
-                None => self.carry_out(upload.call, upload.body.into(), exchange.clocks()),
+                None => self.start_call(stream, upload.call, upload.body.into(), exchange.clocks()),
             };
             self.end_upload(stream, weight, done);
         }
         Flow::Pause
     }
 
-    fn end_upload(&mut self, stream: StreamId, weight: usize, done: Result<Response, Refusal>) {
+    fn end_upload(
+        &mut self,
+        stream: StreamId,
+        weight: usize,
+        done: Result<Option<Response>, Refusal>,
+    ) {
         self.store.release(weight);
-        let response = done.unwrap_or_else(|refusal| self.refusal(refusal));
-        self.send(stream, response, None);
+        self.end_call(stream, done);
     }
 
     /// The decoy has been answered before the body was all here.

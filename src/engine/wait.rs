@@ -126,6 +126,7 @@ impl<M: SharedMemory> Engine<M> {
             }
         }
         self.look_for_uploads(now);
+        self.do_tier_chores(BATCH, now);
         if self.dispatch_callouts(BATCH) || !self.waiting.woken.is_empty() {
             self.schedule_chores();
         }

@@ -62,6 +62,8 @@ pub enum Detail {
     AmbiguousRoute,
     NoMemory,
     StoreError,
+    Tier,
+    TierUnavailable,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -70,9 +70,12 @@ impl Demand {
 
     /// Whether data this old is within every limit that the caller set.
     pub fn tolerates(&self, age: Duration) -> bool {
-        !self.directives.no_cache
-            && self.bound.is_none_or(|bound| age < bound)
-            && self.directives.max_age.is_none_or(|limit| age < limit)
+        self.age_limit().is_none_or(|limit| age < limit)
+    }
+
+    pub fn age_limit(&self) -> Option<Duration> {
+        let no_cache = self.directives.no_cache.then_some(Duration::ZERO);
+        [no_cache, self.bound, self.directives.max_age].into_iter().flatten().min()
     }
 
     pub fn judge(&self, entry: &Standing) -> Verdict {

@@ -89,6 +89,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// Landing this as [`Ending::Stored`] has the waiters look again, while the flight goes on.
+    pub fn without_lease(self) -> Self {
+        Self { lease: None, ..self }
+    }
+
     pub fn is_leading(&self) -> bool {
         self.lease.is_some()
     }

@@ -58,6 +58,7 @@ pub enum Table {
     Agreements = 9,
     /// Belongs to the process, not to one store.
     Gauges = 10,
+    Tiers = 20,
 }
 
 /// One store's part of the shared memory.

@@ -1,8 +1,10 @@
 //! The fleet tier as the filter and the gateway both know it: what they say to each other, and what
 //! Redis holds.
 
+pub mod error_ratio;
 mod protocol;
 mod record;
+pub mod variant;
 
 pub use protocol::*;
 pub use record::{Corrupt, Record};

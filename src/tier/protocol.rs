@@ -36,8 +36,8 @@ pub enum Request {
     Lookup(Lookup),
     /// Writes back what the origin answered.
     Fill(Box<Record>, Fill),
-    /// Gives up a lease with nothing to store. After `unshareable`, nobody waits for that key for a
-    /// while.
+    /// Gives up a lease with nothing to store. After `unshareable`, the record that the origin has
+    /// contradicted goes, and nobody waits for that key for a while.
     Release {
         url: Url,
         lease: Lease,
@@ -86,11 +86,19 @@ pub struct Want {
     pub vary: Bytes,
     pub takes_pushed: bool,
     pub max_age: Option<Duration>,
-    /// How long the rest of the fleet should wait if this proxy has to fetch. With `None` it
-    /// neither waits nor is waited for.
-    pub lease: Option<Duration>,
+    /// With `None` the proxy neither waits for the rest of the fleet nor is waited for.
+    pub lease: Option<Bid>,
     /// Set for a hot key.
     pub copy: Option<HotCopy>,
+}
+
+/// Asks to be the one proxy that fetches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bid {
+    /// Its variant assumes no `Vary`, and is used while the tier knows of none: proxies that guess
+    /// differently still share one fetch.
+    pub lease: Lease,
+    pub span: Duration,
 }
 
 /// Which of a hot key's `count` copies to read. Number 0 is the key itself.
@@ -145,8 +153,8 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub variant: VariantId,
-    /// When it ends, on the clock of the key's shard. This also tells it from a later lease.
-    pub until: u64,
+    /// Random. A lookup that is retried finds its own lease, and does not wait for itself.
+    pub holder: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,6 +182,11 @@ pub enum Selector {
     Prefix(Url),
     Tag(Bytes),
     All,
+    /// A tag on one host's records.
+    Group {
+        host: Bytes,
+        tag: Bytes,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

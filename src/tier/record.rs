@@ -25,6 +25,8 @@ pub struct Record {
     pub fresh_for: Duration,
     /// How long Redis keeps it, up to [`Record::MAX_KEEP`].
     pub keep_for: Duration,
+    /// Whether a credential fetched it, so that no rule may extend the origin's terms.
+    pub is_credentialed: bool,
     pub tags: Vec<Bytes>,
     pub status: u16,
     pub headers: Headers,

@@ -14,6 +14,7 @@ fn record() -> Record {
         initial_age: Duration::from_millis(1500),
         fresh_for: Duration::from_secs(60),
         keep_for: Duration::from_secs(3600),
+        is_credentialed: false,
         tags: vec![Bytes::from_static(b"t")],
         status: 200,
         headers: [("etag", b"\xff")].into_iter().collect(),
@@ -30,7 +31,7 @@ fn a_sealed_record_keeps_its_bytes_across_releases() {
     let sealed = record().seal("shop");
     assert_eq!(
         hex(&sealed),
-        "010c6170702e746573742f613f62010707070707070707070707070707070701ffffffffffffffffff01ac020180cab5ee013c00901c00010174c801130100000004000000010000006574616700ff00026869c7097a329080eafa4bc50ec3a2cba05b"
+        "010c6170702e746573742f613f62010707070707070707070707070707070701ffffffffffffffffff01ac020180cab5ee013c00901c0000010174c801130100000004000000010000006574616700ff00026869c7097a329080eafa4bc50ec3a2cba05b"
     );
     assert_eq!(Record::open(&sealed, "shop"), Ok(record()));
 }
@@ -57,7 +58,10 @@ fn a_lookup_keeps_its_bytes_across_releases() {
         vary: Bytes::from_static(b"accept"),
         takes_pushed: true,
         max_age: None,
-        lease: Some(Duration::from_secs(5)),
+        lease: Some(Bid {
+            lease: Lease { variant: [8; 16], holder: 4 },
+            span: Duration::from_secs(5),
+        }),
         copy: Some(HotCopy { index: 2, count: 10 }),
     };
     let (timeout, wait) = (Duration::from_secs(1), Duration::ZERO);

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::{StreamExt, stream};
 use hotcache::config::Name;
-use hotcache::tier::{Answer, Lookup, MAX_MESSAGE, MAX_WAIT, Next, Record, Reply, Request};
+use hotcache::tier::{
+    Answer, Lookup, MAX_MESSAGE, MAX_WAIT, Next, Position, Record, Reply, Request,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -85,7 +87,7 @@ impl Gateway {
                 Reply::Done
             }
             Request::Release { url, lease, unshareable } => {
-                store.release(&url, lease, unshareable).await?;
+                store.give_up(&url, lease, unshareable).await?;
                 Reply::Done
             }
             Request::Push(record) => {
@@ -95,12 +97,12 @@ impl Gateway {
                 if outcomes[0] == Outcome::Refused {
                     Reply::Outdated
                 } else {
-                    Reply::Committed(position)
+                    committed(mirror, position).await
                 }
             }
             Request::Purge(purges) => {
                 let writes: Vec<_> = purges.into_iter().map(Write::Purge).collect();
-                Reply::Committed(store.commit(&writes, Announce::Everything).await?.1)
+                committed(mirror, store.commit(&writes, Announce::Everything).await?.1).await
             }
             Request::Watch { after, .. } => Reply::Changes(tokio::select! {
                 changes = mirror.watch(after, wait) => changes?,
@@ -215,6 +217,13 @@ impl Gateway {
     fn namespaces(&self) -> MutexGuard<'_, HashMap<Name, Namespace>> {
         self.namespaces.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Passes the news on to this gateway's watchers without waiting for its next reading.
+async fn committed(mirror: &Mirror, position: Position) -> Reply {
+    // It holds either way.
+    mirror.reach(Some(position)).await.ok();
+    Reply::Committed(position)
 }
 
 /// Roughly what a record adds to a reply.

@@ -1,6 +1,7 @@
 //! `hotcache tier`: the gateway between the filters, which speak only HTTP, and Redis.
 
 mod gateway;
+pub(crate) mod load;
 mod metrics;
 mod server;
 pub mod store;

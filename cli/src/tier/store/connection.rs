@@ -28,7 +28,7 @@ const TOPOLOGY_PERIOD: Duration = Duration::from_millis(500);
 pub struct RedisArgs {
     /// redis://[user:password@]host:port, or rediss:// for TLS. Give several nodes of a Cluster, or
     /// a single Redis and then its replicas
-    #[arg(long = "redis", value_name = "URL", required = true, value_delimiter = ',')]
+    #[arg(id = "redis", long, value_name = "URL", required = true, value_delimiter = ',')]
     #[arg(env = "HOTCACHE_REDIS", hide_env_values = true)]
     pub urls: Vec<String>,
 }

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use hotcache::tier::Want;
 use hotcache::url::Url;
 use redis::RedisResult;
+use tokio::time::Instant;
 
 use super::connection::Via;
 use super::keys::variant_name;
@@ -21,9 +22,10 @@ const COPY_LIFETIME: Duration = Duration::from_secs(5);
 impl Store {
     pub(super) async fn read_copy(&self, want: &Want, slot: u16) -> RedisResult<Option<Reading>> {
         let args = ("read_copy", variant_name(Some(want.variant)), want.takes_pushed);
+        let started = Instant::now();
         let row = self.on_entry(Via::Primary, self.copy_key(&want.url, slot), args).await?;
         let Some(row) = row else { return Ok(None) };
-        self.complete(row, want, Via::Primary).await.map(Some)
+        self.complete(row, want, Via::Primary, started).await.map(Some)
     }
 
     pub(super) async fn make_copy(

@@ -3,7 +3,7 @@
 --   r:<variant>  a sealed record; the variant of a pushed one is empty
 --   p:<variant>  where its parts are, if it was too large for r:
 --   a:<variant>  when the origin was asked for it
---   l:<variant>  when the lease on fetching it ends; negative while nobody should wait
+--   l:<variant>  the lease on fetching it: its end and its holder, who is `nobody` if none should wait
 --   c:<slot>     when a hot copy was last made in that slot
 --   vary         the Vary of the latest fill
 --   version      the lowest version accepted, until version_until
@@ -48,6 +48,7 @@ end
 local function remember_version(version, span)
   local expiry = math.max(get_number('version_until'), now + span)
   redis.call('HSET', key, 'version', version, 'version_until', digits(expiry))
+  keep_at_least(span)
 end
 
 -- What follows `prefix` in each field that starts with it.
@@ -90,6 +91,16 @@ local function put(variant, asked, sealed, parts)
   if parts ~= '' then
     redis.call('HSET', key, 'p:' .. variant, parts)
   end
+end
+
+local function lease_on(variant)
+  local expiry, holder = string.match(get('l:' .. variant) or '', '(%d+) (%w+)')
+  return (tonumber(expiry) or 0) > now and holder
+end
+
+local function grant(variant, holder, span)
+  redis.call('HSET', key, 'l:' .. variant, digits(now + span) .. ' ' .. holder)
+  keep_at_least(tonumber(span))
 end
 
 local function revise()
@@ -152,11 +163,12 @@ function operations.store(variant, version, asked, keep, vary, sealed, parts)
     redis.call('HSET', key, 'vary', vary)
   end
   if version ~= '' then
-    remember_version(version, tonumber(keep))
+    remember_version(version, math.max(tonumber(keep), MAX_FETCH))
   elseif is_push then
     redis.call('HSET', key, 'purged', digits(now - 1))
+    keep_at_least(MAX_FETCH)
   end
-  keep_at_least(math.max(tonumber(keep), MAX_FETCH))
+  keep_at_least(tonumber(keep))
   return written(outcome)
 end
 
@@ -181,42 +193,49 @@ function operations.purge(version, remember, soft)
   elseif soft ~= '1' then
     redis.call('HSET', key, 'purged', digits(now))
   end
-  keep_at_least(math.max(tonumber(remember), MAX_FETCH))
+  keep_at_least(MAX_FETCH)
   return written('replaced')
 end
 
 -- `revision` is the one that the caller read: after a write it should read again instead.
-function operations.lease(variant, revision, span)
+function operations.lease(variant, holder, span, revision)
   if get_number('revision') ~= tonumber(revision) then
-    return { 'changed', 0 }
+    return 'changed'
   end
-  local expiry = get_number('l:' .. variant)
-  if math.abs(expiry) > now then
-    return { expiry > 0 and 'busy' or 'free', 0 }
+  local current = lease_on(variant)
+  if current and current ~= holder then
+    return current == 'nobody' and 'free' or 'busy'
   end
   local leases = names('l:')
   if #leases >= MAX_VARIANTS then
     for _, other in ipairs(leases) do
-      if math.abs(get_number('l:' .. other)) <= now then
+      if not lease_on(other) then
         redis.call('HDEL', key, 'l:' .. other)
       end
     end
-    return { 'free', 0 }
+    return 'free'
   end
-  redis.call('HSET', key, 'l:' .. variant, digits(now + span))
-  keep_at_least(tonumber(span))
-  return { 'granted', digits(now + span) }
+  grant(variant, holder, span)
+  return 'granted'
 end
 
-function operations.release(variant, expiry, free_for)
-  if get('l:' .. variant) ~= expiry then
-    return
+function operations.release(variant, holder, free_for)
+  if lease_on(variant) == holder then
+    redis.call('HDEL', key, 'l:' .. variant)
+    if free_for ~= '0' then
+      grant(variant, 'nobody', free_for)
+    end
   end
-  redis.call('HDEL', key, 'l:' .. variant)
-  if free_for ~= '0' then
-    redis.call('HSET', key, 'l:' .. variant, digits(-now - free_for))
-    keep_at_least(tonumber(free_for))
+end
+
+-- The origin gave the holder something that cannot be stored, so it no longer stands behind what is.
+function operations.discard(variant, holder)
+  if lease_on(variant) == holder and (get('a:' .. variant) or get('a:')) then
+    drop(variant)
+    drop('')
+    revise()
   end
+  return written('replaced')
 end
 
 -- A copy is registered before it is made, so that no later write can miss it.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hotcache::tier::{Answer, Held, Lease, MAX_WAIT, Next, Record, Ticket, Want};
+use hotcache::tier::{Answer, Bid, Held, MAX_WAIT, Next, Position, Record, Ticket, Want};
 use hotcache::url::Url;
 use redis::RedisResult;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -31,6 +31,7 @@ type Row = (
 
 /// One URL's state at one moment.
 pub(super) struct Reading {
+    /// Before Redis was asked, so an age worked out from it errs on the old side.
     pub started: Instant,
     pub revision: u64,
     pub found: Option<Found>,
@@ -109,9 +110,7 @@ impl Search<'_> {
                 // Without its primary there is no lease and no write-back, so this is no true miss.
                 Next::Failed
             } else {
-                let Reading { clock, min_version, revision, .. } = reading;
-                let ticket = Ticket { clock, position, min_version, lease: None };
-                let Some(next) = self.claim(ticket, revision).await? else { continue };
+                let Some(next) = self.claim(&reading, position).await? else { continue };
                 next
             };
             return Ok(Answer { held, next, corrupt });
@@ -145,34 +144,39 @@ impl Search<'_> {
         // As of the call's arrival, to which the filter can add the time since it sent the call.
         let waited = reading.started.duration_since(self.arrived);
         let age = held_for.saturating_sub(waited).saturating_add(record.initial_age);
-        let age_now = held_for.saturating_add(record.initial_age);
+
         let is_enough = !soft_purged
-            && age_now < record.fresh_for
-            && self.want.max_age.is_none_or(|max_age| age_now < max_age);
+            && age < record.fresh_for
+            && self.want.max_age.is_none_or(|max_age| age < max_age);
         (Some(Held { record: record.clone(), age, soft_purged }), is_enough)
     }
 
-    /// `None` if the key has been written since `revision`.
-    async fn claim(&self, ticket: Ticket, revision: u64) -> RedisResult<Option<Next>> {
-        let Want { url, variant, lease, .. } = self.want;
-        let Some(span) = lease else { return Ok(Some(Next::Fetch(ticket))) };
-        let args = ("lease", variant_name(Some(*variant)), revision, micros(MAX_WAIT.min(*span)));
-        let claim = self.store.on_entry(Via::Primary, self.store.entry_key(url), args).await;
-        let (outcome, until): (String, u64) = match claim {
+    /// `None` if the key has been written since `reading`.
+    async fn claim(&self, reading: &Reading, position: Position) -> RedisResult<Option<Next>> {
+        let Reading { clock, min_version, revision, .. } = *reading;
+        let fetch = |lease| Some(Next::Fetch(Ticket { clock, position, min_version, lease }));
+        let Some(Bid { mut lease, span }) = self.want.lease else { return Ok(fetch(None)) };
+        if reading.vary.is_some() {
+            lease.variant = self.want.variant;
+        }
+        let args = (
+            "lease",
+            variant_name(Some(lease.variant)),
+            lease.holder,
+            micros(span.min(MAX_WAIT)),
+            revision,
+        );
+        let key = self.store.entry_key(&self.want.url);
+        let outcome: String = match self.store.on_entry(Via::Primary, key, args).await {
             // A full Redis grants no lease, but the miss is true all the same.
-            Err(error) if error.to_string().contains("OOM") => {
-                return Ok(Some(Next::Fetch(ticket)));
-            }
-            claim => claim?,
+            Err(error) if error.to_string().contains("OOM") => return Ok(fetch(None)),
+            outcome => outcome?,
         };
         Ok(match outcome.as_str() {
             "changed" => None,
             "busy" => Some(Next::Wait),
-            "granted" => Some(Next::Fetch(Ticket {
-                lease: Some(Lease { variant: *variant, until }),
-                ..ticket
-            })),
-            _ => Some(Next::Fetch(ticket)),
+            "granted" => fetch(Some(lease)),
+            _ => fetch(None),
         })
     }
 }
@@ -186,13 +190,19 @@ impl Store {
 
     async fn read(&self, want: &Want, via: Via) -> RedisResult<Reading> {
         let args = ("read", variant_name(Some(want.variant)), want.takes_pushed);
+        let started = Instant::now();
         let row = self.on_entry(via, self.entry_key(&want.url), args).await?;
-        self.complete(row, want, via).await
+        self.complete(row, want, via, started).await
     }
 
     /// Fetches a row's parts, if it has any, and opens its record.
-    pub(super) async fn complete(&self, row: Row, want: &Want, via: Via) -> RedisResult<Reading> {
-        let started = Instant::now();
+    pub(super) async fn complete(
+        &self,
+        row: Row,
+        want: &Want,
+        via: Via,
+        started: Instant,
+    ) -> RedisResult<Reading> {
         let (clock, min_version, is_pushed, revision, vary, soft, asked, parts, sealed) = row;
         let sealed = match &parts {
             Some(parts) => self.read_parts(parts, via).await?.map(Bytes::from),

@@ -19,6 +19,7 @@ pub enum Verdict {
 pub struct Marks {
     floor: Position,
     tags: HashMap<Vec<u8>, Mark>,
+    groups: HashMap<Vec<u8>, Mark>,
     prefixes: HashMap<Vec<u8>, Mark>,
     prefix_lengths: BTreeSet<usize>,
 }
@@ -36,6 +37,7 @@ impl Marks {
             Selector::Tag(tag) => self.tags.entry(tag.to_vec()).or_default(),
             Selector::Prefix(prefix) => self.prefix(prefix.as_bytes()),
             Selector::All => self.prefix(b""),
+            Selector::Group { host, tag } => self.groups.entry(group(host, tag)).or_default(),
         };
         let latest = if purge.soft { &mut mark.soft } else { &mut mark.hard };
         *latest = position.max(*latest);
@@ -43,8 +45,8 @@ impl Marks {
 
     pub fn raise_floor(&mut self, floor: Position) {
         self.floor = floor;
-        if self.tags.len() + self.prefixes.len() > 2 * MAX_MARKS {
-            for marks in [&mut self.tags, &mut self.prefixes] {
+        if self.tags.len() + self.groups.len() + self.prefixes.len() > 2 * MAX_MARKS {
+            for marks in [&mut self.tags, &mut self.groups, &mut self.prefixes] {
                 marks.retain(|_, mark| mark.hard.max(mark.soft) > floor);
             }
         }
@@ -55,13 +57,16 @@ impl Marks {
         let prefixes =
             self.prefix_lengths.range(..=url.len()).map(|&len| self.prefixes.get(&url[..len]));
         let tags = record.tags.iter().map(|tag| self.tags.get(&tag[..]));
+        let groups = record.tags.iter().filter(|_| !self.groups.is_empty());
+        let groups = groups.map(|tag| self.groups.get(&group(record.url.host(), tag)));
         let floor = Mark { hard: self.floor, ..Mark::default() };
-        let verdicts =
-            prefixes.chain(tags).flatten().chain([&floor]).map(|mark| match record.since {
+        let verdicts = prefixes.chain(tags).chain(groups).flatten().chain([&floor]).map(|mark| {
+            match record.since {
                 since if since < mark.hard => Verdict::Purged,
                 since if since < mark.soft => Verdict::SoftPurged,
                 _ => Verdict::Untouched,
-            });
+            }
+        });
         verdicts.fold(Verdict::Untouched, Verdict::max)
     }
 
@@ -69,4 +74,8 @@ impl Marks {
         self.prefix_lengths.insert(prefix.len());
         self.prefixes.entry(prefix.to_vec()).or_default()
     }
+}
+
+fn group(host: &[u8], tag: &[u8]) -> Vec<u8> {
+    [host, b"/", tag].concat()
 }

@@ -52,6 +52,10 @@ function operations.append(max_marks, purges, ...)
   return position
 end
 
+function operations.head()
+  return head
+end
+
 function operations.read(after, count)
   local entries = {}
   if after ~= head then

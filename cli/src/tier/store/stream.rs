@@ -42,7 +42,7 @@ pub struct Reports {
 impl Store {
     /// The end of the stream, which is the `since` of a record that is fetched or pushed next.
     pub async fn position(&self) -> RedisResult<Position> {
-        Ok(self.read_stream(Position::default(), 0).await?.head)
+        self.on_stream(Via::Primary, "head").await.map(Position)
     }
 
     pub(super) async fn append(&self, purges: &[Purge]) -> anyhow::Result<Position> {
@@ -61,12 +61,8 @@ impl Store {
     }
 
     pub(super) async fn page_after(&self, after: Position) -> RedisResult<Page> {
-        self.read_stream(after, ENTRIES_PER_READ).await
-    }
-
-    async fn read_stream(&self, after: Position, count: usize) -> RedisResult<Page> {
         let (head, floor, rows): (u64, u64, Vec<(u64, u64, Bytes)>) =
-            self.on_stream(Via::Primary, ("read", after.0, count)).await?;
+            self.on_stream(Via::Primary, ("read", after.0, ENTRIES_PER_READ)).await?;
         let entries = rows.into_iter().map(|(position, after, purges)| {
             Some(Entry {
                 after: Position(after),

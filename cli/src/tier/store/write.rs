@@ -89,9 +89,22 @@ impl Store {
         Ok(stored?.0)
     }
 
-    pub async fn release(&self, url: &Url, lease: Lease, unshareable: bool) -> RedisResult<()> {
+    /// Ends a lease whose fetch gave nothing to store.
+    pub async fn give_up(&self, url: &Url, lease: Lease, unshareable: bool) -> RedisResult<()> {
+        if unshareable {
+            self.write(
+                Via::Primary,
+                url,
+                ("discard", variant_name(Some(lease.variant)), lease.holder),
+            )
+            .await?;
+        }
+        self.release(url, lease, unshareable).await
+    }
+
+    async fn release(&self, url: &Url, lease: Lease, unshareable: bool) -> RedisResult<()> {
         let free_for = if unshareable { micros(UNSHAREABLE_FOR) } else { 0 };
-        let args = ("release", variant_name(Some(lease.variant)), lease.until, free_for);
+        let args = ("release", variant_name(Some(lease.variant)), lease.holder, free_for);
         self.on_entry(Via::Primary, self.entry_key(url), args).await
     }
 

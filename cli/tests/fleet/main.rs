@@ -1,0 +1,14 @@
+//! The fleet tier on real Redis: the gateway, `feed` and `bootstrap` alone, and then behind Envoys.
+//! Run with `make test-fleet`, or `make test-fleet ONLY=feed` for one topic.
+
+mod support;
+
+mod bootstrap;
+mod cluster;
+mod feed;
+mod gateway;
+mod outage;
+mod purging;
+mod records;
+mod sharing;
+mod stream;
