@@ -26,7 +26,7 @@ pub(super) struct Eviction {
     /// How many more buckets may hold uncompressed entries.
     unpacked_buckets: HashMap<Partition, u32>,
     packing_hand: u32,
-    evicted: u64,
+    pub evicted: u64,
 }
 
 impl Eviction {

@@ -136,20 +136,19 @@ impl<M: SharedMemory> Store<M> {
             let replaced = placement.replaces.map(|held| held.record.stamp);
             let is_obsolete =
                 |old: &mut Record| Some(old.stamp) == replaced || record.obsoletes(old);
-            let mut displaced: Vec<_> = bucket.records.extract_if(.., is_obsolete).collect();
-            if let Some(least) = bucket.take_surplus(record.family, now) {
-                self.remember_version(&least, now)?;
-                displaced.push(least);
-            }
+            let obsolete: Vec<_> = bucket.records.extract_if(.., is_obsolete).collect();
+            let surplus = bucket.take_surplus(record.family, now);
+            surplus.iter().try_for_each(|least| self.remember_version(least, now))?;
             bucket.records.push(record);
-            Ok(Some(displaced))
+            Ok(Some((obsolete, surplus)))
         });
-        let Ok(Some(displaced)) = displaced else {
+        let Ok(Some((obsolete, surplus))) = displaced else {
             self.empty_slot(&record);
             return Err(displaced.map_or_else(Refusal::Failed, |_| Refusal::Superseded));
         };
         self.charge(&record);
-        displaced.iter().for_each(|old| self.discard(old));
+        obsolete.iter().chain(&surplus).for_each(|old| self.discard(old));
+        self.eviction.evicted += u64::from(surplus.is_some());
         Ok(Stored(record))
     }
 
