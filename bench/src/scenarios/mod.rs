@@ -26,6 +26,7 @@ mod bypass;
 mod cold;
 mod detection;
 mod expiry;
+mod fleet;
 mod hit;
 mod memory;
 mod miss;
@@ -39,7 +40,7 @@ mod spread;
 
 const SCENARIOS: &[(&str, Scenario)] = table![
     hit, spread, cold, scale, detection, bypass, miss, offload, memory, purge, expiry, peak,
-    projection, batch, mixed,
+    projection, batch, mixed, fleet,
 ];
 
 #[derive(clap::Args)]

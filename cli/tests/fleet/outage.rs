@@ -179,10 +179,10 @@ async fn under_load_a_dead_gateway_a_dead_primary_and_a_frozen_redis_do_no_harm(
     };
     let recover = async |fleet: &Fleet| {
         until("the fleet recovers", async || {
-            let purge = json!({"tag": "unused"});
+            let purge = fleet.envoys[0].admin("POST", "/purge?tag=unused");
             let failures = fleet.metric("hotcache_tier_failures").await;
             round().await
-                && fleet.envoys[0].purge(purge).await.status == 200
+                && purge.await.status == 200
                 && fleet.metric("hotcache_tier_failures").await == failures
         })
         .await

@@ -23,14 +23,14 @@ async fn every_kind_of_purge_reaches_every_envoy_and_one_that_starts_later() {
         envoy.get("/a/1").await.assert_body("v1");
     }
     for (selector, number) in selectors.into_iter().zip(2..) {
-        let (body, before) = (format!("v{number}"), origin.count());
+        let (body, before) = (format!("v{number}"), origin.count_for("/a/1"));
         version.store(number, SeqCst);
         fleet.envoys[0].purge(selector).await.assert_status(200);
         fleet.envoys[0].get("/a/1").await.assert_stored().assert_body(&body);
         for envoy in &fleet.envoys {
             until_body(envoy, "/a/1", &body).await;
         }
-        assert_eq!(origin.count(), before + 1);
+        assert_eq!(origin.count_for("/a/1"), before + 1);
     }
     let newcomer = fleet.builder(&Fleet::config(json!({}), rule)).origin(&origin).start().await;
     newcomer.get("/a/unread").await.assert_body("v5");
@@ -87,7 +87,7 @@ async fn a_push_reaches_every_envoy_and_loses_to_a_higher_version_held_elsewhere
     push(a, "/b", 5).await.assert_status(200);
     push(b, "/b", 4).await.assert_status(409);
     b.get("/b").await.assert_hit().assert_body("v5");
-    assert_eq!(origin.count(), 1);
+    assert_eq!((origin.count_for("/a"), origin.count_for("/b")), (1, 0));
 }
 
 #[tokio::test]

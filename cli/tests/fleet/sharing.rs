@@ -7,6 +7,12 @@ use hotcache_kit::{Gate, Origin, Reply, all, json, sleep_ms, until};
 
 use crate::support::*;
 
+async fn two_wait_for_the_third(fleet: &Fleet) {
+    let waits =
+        async || fleet.gateways[0].metric(r#"hotcache_gateway_keys_total{result="wait"}"#).await;
+    until("two Envoys wait for the third", async || waits().await >= Some(2.0)).await;
+}
+
 #[tokio::test]
 async fn a_cold_key_asked_of_three_envoys_costs_one_request_and_a_restart_none() {
     let gate = Gate::closed();
@@ -15,9 +21,7 @@ async fn a_cold_key_asked_of_three_envoys_costs_one_request_and_a_restart_none()
     let mut fleet = fleet_on(Redis::cluster().await, 3, &origin, json!({}), json!({})).await;
 
     let responses = all(fleet.envoys.iter().cycle().take(30).map(|envoy| envoy.get("/a")));
-    let waits =
-        async || fleet.gateways[0].metric(r#"hotcache_gateway_keys_total{result="wait"}"#).await;
-    until("two Envoys wait for the third", async || waits().await >= Some(2.0)).await;
+    two_wait_for_the_third(&fleet).await;
     gate.open();
     assert!(responses.await.iter().all(|response| response.body == "once"));
     assert_eq!(origin.count(), 1);
@@ -268,4 +272,21 @@ async fn after_a_bootstrap_99_percent_of_reads_hit_under_1_percent_writes() {
     for envoy in &fleet.envoys {
         until_body(envoy, &format!("/p/{}", last.0), &row(last.0, last.1).to_string()).await;
     }
+}
+
+#[tokio::test]
+async fn a_fed_row_past_the_rules_lifetime_is_fetched_once_for_the_fleet() {
+    let gate = Gate::closed();
+    let reply = Reply::ok("v2").max_age(3600).header("x-scn", "2").after(&gate);
+    let origin = Origin::start(move |_| reply.clone()).await;
+    let fleet =
+        fleet(3, &origin, json!({}), json!({"default_ttl": "1s", "version_header": "x-scn"})).await;
+    assert!(feed(&fleet.redis, &[], lines([upsert(1, 1)])).await.0);
+    sleep_ms(1100).await;
+
+    let responses = all(fleet.envoys.iter().map(|envoy| envoy.get("/p/1")));
+    two_wait_for_the_third(&fleet).await;
+    gate.open();
+    assert!(responses.await.iter().all(|response| response.body == "v2"));
+    assert_eq!(origin.count(), 1);
 }

@@ -53,6 +53,9 @@ impl<M: SharedMemory> Engine<M> {
         };
         let local = self.found_now(asker, now).candidate.map(|candidate| candidate.held);
         if let Some(local) = local.as_deref() {
+            if soft_purged && local.is_soft_purged {
+                return Adopted::Unusable;
+            }
             let (ours, theirs) = (&local.entry, &mut draft.entry);
             let is_same_kind = local.is_pushed() == pushed_key.is_some();
             let is_newer = ours.meta.version == theirs.meta.version
@@ -80,9 +83,15 @@ impl<M: SharedMemory> Engine<M> {
         let fits = draft.entry.response.body.len() as u64 <= self.config.max_object_size.0;
         let is_stored = fits && !demand.forbids_storing() && {
             let placement = Placement { replaces: local.as_deref(), ..draft.placement(rule) };
-            match self.store.put(pushed_key.as_ref().unwrap_or(key), &draft.entry, placement, now) {
-                Err(Refusal::Superseded) => return Adopted::Unusable,
-                // A purge since the lookup was sent came after this request did.
+            let (key, meta) = (pushed_key.as_ref().unwrap_or(key), &draft.entry.meta);
+            match self.store.put(key, &draft.entry, placement, now) {
+                Err(Refusal::Superseded)
+                    if self.store.is_outdated(key, meta, placement.is_versioned, now)
+                        != Ok(false) =>
+                {
+                    return Adopted::Unusable;
+                }
+                // A purge or a rival lookup since this one was sent came after this request did.
                 stored => stored.is_ok(),
             }
         };
@@ -119,11 +128,13 @@ impl<M: SharedMemory> Engine<M> {
             asked_at: timing.sent_at,
             born: asker.born,
         };
-        // Rounded up, so that `Date` does not seem to tell of more.
-        headers.set("age", (age.as_secs() + 1).to_string());
+        headers.set("age", age.as_secs().to_string());
         let mut draft =
             Draft::new(&from, status, &headers, self.rng.u8(..), timing.answered).ok()?;
         let meta = &mut draft.entry.meta;
+        // `Age` has whole seconds, and `Date` made up for the rest.
+        meta.terms.date_lag =
+            meta.terms.date_lag.saturating_sub(age.saturating_sub(meta.terms.age));
         meta.terms.age = age;
         meta.version = version.filter(|_| rule.version_header.is_some());
         draft.entry.response.body = body;

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Grant;
 use super::adopt::Adopted;
 use super::calls::{Outcome, Purpose};
-use super::{Grant, Link};
 use crate::engine::lookup::{Candidate, Found};
 use crate::engine::request::Request;
 use crate::engine::{Action, Engine, Stream};
 use crate::metrics::Metric;
 use crate::semantics::cache_status::Forwarded;
 use crate::semantics::demand::Verdict;
+use crate::semantics::freshness::fraction;
 use crate::store::{Ending, SharedMemory, Ticket};
 use crate::tier::{self, Answer, Bid, HotCopy, Lease, Lookup, Next, Reply, Want, variant};
 use crate::time::{Clocks, Instant, millis};
@@ -56,12 +57,11 @@ pub(super) struct Timing {
 }
 
 impl Asker {
-    fn want(&self, link: &Link, fetch_timeout: Duration, now: Instant) -> Want {
+    fn want(&self, fetch_timeout: Duration, now: Instant) -> Want {
         let Request { key, headers, demand, rule, replica, arrived, .. } = &self.request;
         let own_limit = demand.age_limit().filter(|_| self.has_client);
         let suspicion = self.is_suspect.then_some(Duration::ZERO);
-        let max_age =
-            [self.max_age, own_limit, link.age_limit(now), suspicion].into_iter().flatten().min();
+        let max_age = [self.max_age, own_limit, suspicion].into_iter().flatten().min();
         // Waiting is pointless when no record could do.
         let takes_turns = self.ticket.is_some_and(|ticket| ticket.is_leading())
             && max_age != Some(Duration::ZERO)
@@ -168,10 +168,10 @@ impl<M: SharedMemory> Engine<M> {
             asker.is_suspect = link.seen.suspects.iter().any(|suspect| suspect.covers(url, now));
         }
         let keys =
-            askers.iter().map(|asker| asker.want(link, self.config.fetch_timeout.0, now)).collect();
+            askers.iter().map(|asker| asker.want(self.config.fetch_timeout.0, now)).collect();
         let timeout = link.settings.timeout();
         // The rest is for the way there and back, so that one slow shard fails only its own keys.
-        let lookup = Lookup { after: link.seen.fence, timeout: timeout * 4 / 5, wait, keys };
+        let lookup = Lookup { after: link.needs(now), timeout: timeout * 4 / 5, wait, keys };
         let purpose = Purpose::Lookup(askers);
         if let Some(Purpose::Lookup(askers)) =
             self.call_tier(index, tier::Request::Lookup(lookup), timeout + wait, purpose, now)
@@ -246,10 +246,14 @@ impl<M: SharedMemory> Engine<M> {
         if corrupt {
             self.count(Metric::TierCorrupt, None);
         }
-        let adopted =
-            held.filter(|_| !asker.is_suspect).map(|held| self.adopt(&asker, held, timing, now));
-        if let Some(Adopted::Usable { is_stored: true, .. }) =
-            adopted.as_ref().filter(|_| next != Next::Serve)
+        // One that is waiting has already been given the stale record.
+        let held = held.filter(|_| !asker.is_suspect && (next == Next::Serve || !asker.is_waiting));
+        // Rules out the same record again, with a margin for the error in its age.
+        let younger = held.as_ref().map_or(Duration::ZERO, |held| fraction(held.age, 0.75));
+        let adopted = held.map(|held| self.adopt(&asker, held, timing, now));
+        if let Some(Adopted::Usable { standing, is_stored: true, .. }) = &adopted
+            && next != Next::Serve
+            && standing.age() < standing.lifespan.answers_until()
         {
             // The requests that wait here may be content with a stale copy.
             self.land(asker.ticket.map(Ticket::without_lease), Ending::Stored, now);
@@ -261,11 +265,9 @@ impl<M: SharedMemory> Engine<M> {
                     false => standing.is_fresh(),
                 };
                 if !is_enough {
-                    return self.ask_for_newer(
-                        asker,
-                        standing.lifespan.lifetime.min(standing.data_age),
-                        now,
-                    );
+                    let lifetime = standing.lifespan.lifetime;
+                    let max_age = if standing.data_age >= lifetime { lifetime } else { younger };
+                    return self.ask_for_newer(asker, max_age, now);
                 }
                 self.count(Metric::TierHits, None);
                 self.land(
@@ -277,7 +279,7 @@ impl<M: SharedMemory> Engine<M> {
                     self.answer_from_tier(&asker.request, &entry, standing);
                 }
             }
-            (Next::Serve, _) => self.ask_for_newer(asker, Duration::ZERO, now),
+            (Next::Serve, _) => self.ask_for_newer(asker, younger, now),
             (Next::Vary(vary), _) => {
                 self.tiers.vary.insert(asker.request.rule.seed, vary.clone());
                 self.ask_again(Asker { vary, ..asker }, now);

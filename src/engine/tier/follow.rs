@@ -98,7 +98,8 @@ impl<M: SharedMemory> Engine<M> {
         let is_gap = self.update_tier(link, |state| {
             (state.cursor == after).then(|| {
                 // After a gap the stream may have gone back, and a higher fence would never be met.
-                state.fence = state.fence.filter(|_| purges.is_some()).max(Some(position));
+                let is_kept = purges.is_some() || after.is_none();
+                state.fence = state.fence.filter(|_| is_kept).max(Some(position));
                 if after.is_none() && !state.was_blind {
                     state.cursor = Some(position);
                 }
@@ -156,7 +157,7 @@ impl<M: SharedMemory> Engine<M> {
             .filter(|(_, name)| link.seen.unhealthy.contains(*name))
             .map(|(cluster, _)| cluster)
             .collect();
-        let (after, timeout) = (link.seen.fence, link.settings.timeout());
+        let (after, timeout) = (link.needs(now), link.settings.timeout());
         for cluster in unhealthy {
             let url = Url::new(b"probe.invalid", format!("/{}", self.rng.u32(..)).as_bytes());
             let want = Want {

@@ -111,10 +111,14 @@ impl Tiers {
 }
 
 impl Link {
-    /// Cut off from the stream, a proxy can vouch only for what is younger than this.
-    fn age_limit(&self, now: Instant) -> Option<Duration> {
-        let limit = self.settings.max_disconnect();
-        (self.lag(now) >= limit).then_some(limit)
+    /// When the stream's silence came to exceed `max_disconnect`, if it has.
+    fn cut_off_at(&self, now: Instant) -> Option<Instant> {
+        Some(self.seen.heard_at? + self.settings.max_disconnect()).filter(|&at| at <= now)
+    }
+
+    /// What a gateway must know of the stream to answer. For a proxy that is cut off, all of it.
+    fn needs(&self, now: Instant) -> Option<Position> {
+        self.seen.fence.filter(|_| self.cut_off_at(now).is_none())
     }
 
     fn lag(&self, now: Instant) -> Duration {
@@ -135,8 +139,13 @@ impl<M: SharedMemory> Engine<M> {
     /// Whether no purge that this proxy has missed can be more than `max_disconnect` old.
     #[inline]
     pub(super) fn trusts(&self, request: &Request, candidate: &Candidate, now: Instant) -> bool {
-        let limit = request.rule.link.and_then(|link| self.tiers.links.get(link)?.age_limit(now));
-        limit.is_none_or(|limit| candidate.standing.data_age < limit)
+        let Some(link) = request.rule.link.and_then(|link| self.tiers.links.get(link)) else {
+            return true;
+        };
+        let Some(cut_off_at) = link.cut_off_at(now) else { return true };
+        let (limit, asked_at) =
+            (link.settings.max_disconnect(), candidate.held.entry.meta.asked_at);
+        candidate.standing.data_age < limit || (asked_at >= cut_off_at && now < asked_at + limit)
     }
 
     pub(super) fn do_tier_chores(&mut self, at_most: usize, now: Instant) {

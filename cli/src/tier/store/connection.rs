@@ -54,8 +54,9 @@ enum Links {
         replicas: Vec<ConnectionManager>,
     },
     Cluster {
-        shared: ClusterConnection,
+        primary: ClusterConnection,
         durable: ClusterConnection,
+        replicas: ClusterConnection,
         topology: Topology,
     },
 }
@@ -206,7 +207,8 @@ impl Redis {
                 Link::Single(fastrand::choice(replicas)?.clone())
             }
             (Links::Cluster { durable, .. }, Via::Durable) => Link::Cluster(durable.clone()),
-            (Links::Cluster { shared, .. }, _) => Link::Cluster(shared.clone()),
+            (Links::Cluster { primary, .. }, Via::Primary) => Link::Cluster(primary.clone()),
+            (Links::Cluster { replicas, .. }, Via::Replica) => Link::Cluster(replicas.clone()),
         })
     }
 
@@ -261,17 +263,23 @@ fn single(servers: &[ConnectionInfo]) -> RedisResult<Links> {
 async fn cluster(seeds: &[ConnectionInfo], topology: Topology) -> RedisResult<Links> {
     let known = topology.nodes().into_iter().map(|address| at(&seeds[0], address));
     let nodes: Vec<_> = if topology.nodes().is_empty() { seeds.to_vec() } else { known.collect() };
-    let client = ClusterClient::builder(nodes)
-        .read_routing_strategy(RandomReplicaStrategy)
-        .connection_timeout(CONNECT_TIMEOUT)
-        .response_timeout(RESPONSE_TIMEOUT)
-        .retries(2)
-        .min_retry_wait(5)
-        .max_retry_wait(20)
-        .build()?;
-    let (shared, durable) =
-        tokio::try_join!(client.get_async_connection(), client.get_async_connection())?;
-    Ok(Links::Cluster { shared, durable, topology })
+    let builder = || {
+        ClusterClient::builder(nodes.clone())
+            .connection_timeout(CONNECT_TIMEOUT)
+            .response_timeout(RESPONSE_TIMEOUT)
+            .retries(2)
+            .min_retry_wait(5)
+            .max_retry_wait(20)
+    };
+    // Apart, because a client that may read replicas also does so unasked when a primary is down.
+    let (strict, lenient) =
+        (builder().build()?, builder().read_routing_strategy(RandomReplicaStrategy).build()?);
+    let (primary, durable, replicas) = tokio::try_join!(
+        strict.get_async_connection(),
+        strict.get_async_connection(),
+        lenient.get_async_connection()
+    )?;
+    Ok(Links::Cluster { primary, durable, replicas, topology })
 }
 
 /// Another node, with the credentials and TLS settings of `seed`.
