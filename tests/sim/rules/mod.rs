@@ -1,0 +1,12 @@
+//! The rules of HTTP caching, by topic, as a client and an origin see them.
+
+mod conditionals;
+mod credentials;
+mod demands;
+mod freshness;
+mod invalidation;
+mod ranges;
+mod revalidation;
+mod stale;
+mod storing;
+mod vary;

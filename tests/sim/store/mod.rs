@@ -1,0 +1,6 @@
+//! The store at its limits, and the bytes that it leaves in shared data.
+
+mod eviction;
+mod format;
+mod overflow;
+mod waiting;
