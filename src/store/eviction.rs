@@ -79,10 +79,7 @@ impl<M: SharedMemory> Store<M> {
         for partition in self.budget.partitions() {
             self.make_room(partition, 0, now)?;
         }
-        if self.ledger.unreported != Default::default() {
-            self.write_ledger(|_| ())?;
-        }
-        Ok(())
+        self.report_changes()
     }
 
     fn next_victim(

@@ -14,6 +14,8 @@ use crate::time::Instant;
 
 const LEDGER: u32 = 0;
 const BELL: u32 = 1;
+/// Side tables change by a few bytes at every tick, which is not worth a ring.
+const MAX_UNREPORTED_GROWTH: i64 = 1024;
 const MAX_SUSPENDED_ROUTES: usize = 32;
 /// A changed route config looks like an ambiguous route, so suspicion has to wear off.
 const SUSPENSION: Duration = Duration::from_secs(600);
@@ -133,6 +135,13 @@ impl<M: SharedMemory> Store<M> {
             }
         }
         Err(StoreError::Contended)
+    }
+
+    /// A worker can go at any time, with its config, and what it has not reported is wrong for good.
+    pub(super) fn report_changes(&mut self) -> Result<(), StoreError> {
+        let is_due = self.ledger.unreported != Holdings::default()
+            || self.shared.growth().abs() > MAX_UNREPORTED_GROWTH;
+        if is_due { self.write_ledger(|_| ()) } else { Ok(()) }
     }
 
     /// The current epoch, even if the purge that began it has not rung the bell yet.

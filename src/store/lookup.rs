@@ -108,7 +108,10 @@ impl<M: SharedMemory> Store<M> {
         }
         let known = copy.map(|copy| copy.held.clone());
         for _ in 0..MAX_LOOKS {
-            let Some(lookup) = self.search(key, request, known.as_deref(), now)? else { continue };
+            let Some(lookup) = self.search(key, request, known.as_deref(), now)? else {
+                self.report_changes()?;
+                continue;
+            };
             match &lookup.held {
                 Some(held)
                     if known.is_some()
@@ -212,6 +215,7 @@ impl<M: SharedMemory> Store<M> {
                 variants.push(Held { entry, is_soft_purged: purged.is_some(), record, hits });
             }
         }
+        self.report_changes()?;
         Ok(variants)
     }
 }

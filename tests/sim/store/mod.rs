@@ -2,5 +2,6 @@
 
 mod eviction;
 mod format;
+mod ledger;
 mod overflow;
 mod waiting;
