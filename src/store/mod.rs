@@ -53,6 +53,9 @@ use crate::digest::Digest;
 /// One bucket for this much memory keeps a bucket of tiny entries cheap to read, and a bucket of
 /// large ones worth reading when looking for victims.
 const BYTES_PER_BUCKET: u64 = 64 << 10;
+const MIN_BUCKETS: u32 = 64;
+/// A slot's index has 24 bits for its bucket.
+const MAX_BUCKETS: u32 = 1 << 24;
 
 /// One worker's handle on the store.
 pub struct Store<M> {
@@ -105,9 +108,12 @@ impl<M: SharedMemory> Store<M> {
         let shared = Shared::new(memory, name);
         let buckets = u32::try_from(budget.memory / BYTES_PER_BUCKET).unwrap_or(u32::MAX);
         let proposal =
-            Layout { seed: rng.u64(..), buckets: buckets.max(64), instance: rng.u32(..) };
+            Layout { seed: rng.u64(..), buckets: buckets.max(MIN_BUCKETS), instance: rng.u32(..) };
         let layout = shared
             .update(Table::Layout, 0, |held: &mut Option<_>| *held.get_or_insert(proposal))?;
+        if !(MIN_BUCKETS..=MAX_BUCKETS).contains(&layout.buckets) {
+            return Err(StoreError::Corrupt);
+        }
         Ok(Self {
             shared,
             layout,
@@ -115,9 +121,9 @@ impl<M: SharedMemory> Store<M> {
             ledger: LedgerView::new(rng.u32(..)),
             last_read: LastRead::default(),
             copies: Copies::new(rng.u64(..)),
-            eviction: Eviction::new(rng.u32(..layout.buckets.max(1))),
+            eviction: Eviction::new(rng.u32(..layout.buckets)),
             packer: Packer::default(),
-            upkeep: Upkeep::new(rng.u32(..layout.buckets.max(1))),
+            upkeep: Upkeep::new(rng.u32(..layout.buckets)),
             budget,
             rng,
         })

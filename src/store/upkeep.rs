@@ -122,7 +122,8 @@ impl<M: SharedMemory> Store<M> {
                 if record.checked < self.upkeep.lap.0
                     && let Some(entry) = self.read_or_drop(&record, now)?
                 {
-                    allowance = allowance.saturating_sub(record.size + SWEEP_ENTRY_COST);
+                    allowance =
+                        allowance.saturating_sub(record.size.saturating_add(SWEEP_ENTRY_COST));
                     self.check(&mut record, &entry.meta, now)?;
                 }
             }
