@@ -6,6 +6,7 @@
 
 mod fake;
 mod rules;
+mod seeded;
 mod store;
 
 // Each module imports this `test`, as the built-in one never runs on wasm32.
