@@ -1,7 +1,9 @@
 //! Reads an admin call. Nothing is done until the whole of it has been found sound.
 
-use super::api::PurgeRequest;
+use super::api::{PurgeRequest, TOKEN_HEADER};
 use crate::message::Headers;
+use crate::request::{DEBUG_HEADER, credential_in};
+use crate::semantics::freshness::Credentials;
 use crate::semantics::storable::is_hop_by_hop;
 use crate::semantics::tags::MAX_TAG_LEN;
 use crate::store::{Purge, Selector, Strength};
@@ -47,6 +49,9 @@ impl Call {
         let query = query.unwrap_or_default();
         match (path, request.get(":method").unwrap_or_default()) {
             (b"/purge", b"POST") if query.is_empty() => Ok(Self::Purge(None)),
+            (b"/purge", b"POST") if request.number("content-length") > Some(0) => {
+                Err(malformed("say what to purge in the query or in the body, not both"))
+            }
             (b"/purge", b"POST") => Ok(Self::Purge(Some(purge_in_query(query)?.try_into()?))),
             (b"/entry", b"PUT") => {
                 Ok(Self::Push { url: url_in(query)?, headers: pushed_fields(request)? })
@@ -141,6 +146,9 @@ fn pushed_fields(request: &Headers) -> Result<Headers, Refusal> {
     for (name, value) in request.iter() {
         match name.strip_prefix(b"x-hotcache-header-") {
             Some(b"content-length") => return Err(malformed("content-length: is the body's own")),
+            Some(name) if is_credential(name) => {
+                return Err(malformed("a header that carries a credential cannot be stored"));
+            }
             Some(name) if is_hop_by_hop(name) => {
                 return Err(malformed("a hop-by-hop header cannot be stored"));
             }
@@ -148,6 +156,9 @@ fn pushed_fields(request: &Headers) -> Result<Headers, Refusal> {
             None if describes_response(name) => fields.push(name, value),
             None => {}
         }
+    }
+    if fields.contains("content-range") {
+        return Err(malformed("content-range: only a whole response can be pushed"));
     }
     if fields.len() > MAX_PUSHED_FIELDS || fields.byte_size() > MAX_PUSHED_FIELDS_SIZE {
         return Err(Refusal::new(
@@ -159,6 +170,11 @@ fn pushed_fields(request: &Headers) -> Result<Headers, Refusal> {
         true => Ok(fields),
         false => Err(malformed("a header has a character that HTTP does not allow")),
     }
+}
+
+fn is_credential(name: &[u8]) -> bool {
+    credential_in(name) != Credentials::None
+        || ["cookie", TOKEN_HEADER, DEBUG_HEADER].iter().any(|secret| secret.as_bytes() == name)
 }
 
 fn describes_response(name: &[u8]) -> bool {

@@ -88,7 +88,7 @@ impl Glance {
 }
 
 /// What a header reveals under every rule.
-pub(super) fn credential_in(name: &[u8]) -> Credentials {
+pub fn credential_in(name: &[u8]) -> Credentials {
     match name {
         b"authorization" => Credentials::Authorization,
         b"proxy-authorization"

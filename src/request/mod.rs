@@ -5,5 +5,5 @@ mod glance;
 mod key;
 
 pub use self::caller::{caller, credentials, identify};
-pub use self::glance::{DEBUG_HEADER, Glance, Method};
+pub use self::glance::{DEBUG_HEADER, Glance, Method, credential_in};
 pub use self::key::{Fingerprint, Key, canonical_url, strip_ignored};
