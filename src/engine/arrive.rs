@@ -168,7 +168,7 @@ impl<M: SharedMemory> Engine<M> {
             fields.push(cache_status::HEADER, &cache_status);
             if let Some(rule) = rule.filter(|rule| rule.replicas.is_some()) {
                 edits.extend(rule.shard_edit(&canonical_url(&glance.url, rule), replica));
-                self.count_spread(replica);
+                self.count_spread(rule, replica);
             }
         }
         fields.extend(rule.filter(|_| is_debugged).map(|rule| ("x-hotcache-rule", &rule.name)));
@@ -176,8 +176,8 @@ impl<M: SharedMemory> Engine<M> {
         self.pass(stream, edits, fields, (glance.method == Method::Unsafe).then_some(glance.url));
     }
 
-    pub(super) fn count_spread(&mut self, replica: Option<u16>) {
-        if replica.is_some() {
+    pub(super) fn count_spread(&mut self, rule: &ActiveRule, replica: Option<u16>) {
+        if rule.shard_suffix(replica).is_some() {
             self.count(Metric::SpreadRequests, None);
         }
     }

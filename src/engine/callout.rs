@@ -8,6 +8,7 @@ use std::time::Duration;
 use bstr::ByteSlice;
 use bytes::Bytes;
 
+use super::detour::Detour;
 use super::fetch::Fetch;
 use super::lookup::Found;
 use super::request::Request;
@@ -22,7 +23,7 @@ use crate::recent::Recent;
 use crate::semantics::cache_control::Directives;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
 use crate::semantics::{conditional, is_origin_failure, storable};
-use crate::store::{Ending, Guess, Held, Journey, SharedMemory, Ticket};
+use crate::store::{Ending, Guess, Held, Journey, Meta, SharedMemory, Ticket};
 use crate::time::{Clocks, Instant};
 
 /// On one worker, whoever waits for them. Any more fetches go through the router.
@@ -46,6 +47,8 @@ struct Pending {
     fetch: Box<Fetch>,
     /// The request before Envoy's changes were replayed on it.
     plain: Headers,
+    timeout: Option<Duration>,
+    detour: Option<Detour>,
     has_client: bool,
 }
 
@@ -53,6 +56,13 @@ struct Pending {
 pub(super) struct Replay {
     plain: Headers,
     outbound: Headers,
+    /// The route's.
+    timeout: Option<Duration>,
+}
+
+/// The SDK takes nothing else.
+fn is_text(request: &Headers) -> bool {
+    request.iter().all(|(_, value)| value.is_utf8())
 }
 
 impl Callouts {
@@ -100,7 +110,20 @@ impl<M: SharedMemory> Engine<M> {
         if !self.may_call_out(request, held, now) {
             return None;
         }
-        let meta = &held.entry.meta;
+        let mut replay = self.replay_as(request, &held.entry.meta, held.journey().timeout)?;
+        replay.outbound.extend(conditional::validators(&held.entry.response));
+        // A field that the route strips still tells variants apart, but only in a real request.
+        let is_same_variant = held.entry.meta.selector.matches(&replay.plain, request.key.codings);
+        (is_same_variant && is_text(&replay.outbound)).then_some(replay)
+    }
+
+    /// `request`, changed as Envoy changed the one that `meta` was traced from.
+    pub(super) fn replay_as(
+        &self,
+        request: &Request,
+        meta: &Meta,
+        timeout: Option<Duration>,
+    ) -> Option<Replay> {
         let rewrite = meta.rewrite.clone().unwrap_or_default();
         let set = match rewrite.edits {
             Some(edits) => agreement::agreed(self.store.shared(), edits)?,
@@ -108,16 +131,12 @@ impl<M: SharedMemory> Engine<M> {
         };
         let plain = replay::plain_get(&request.headers, meta, self.store.hash(b""));
         let mut outbound = replay::apply(plain.clone(), &rewrite, &set);
-        outbound.extend(conditional::validators(&held.entry.response));
         if request.rule.replicas.is_some() {
             outbound.set(SHARD_HEADER, replica::shard(&request.key.url, request.replica));
             replay::scatter(&mut outbound, request.key.family().short());
         }
-        // A field that the route strips still tells variants apart, but only in a real request.
-        let is_same_variant = meta.selector.matches(&plain, request.key.codings);
-        // The SDK takes only text.
-        let is_text = outbound.iter().all(|(_, value)| value.is_utf8());
-        (is_same_variant && is_text).then_some(Replay { plain, outbound })
+        let has_room = self.callouts.pending.len() < MAX_CALLOUTS;
+        (has_room && is_text(&outbound)).then_some(Replay { plain, outbound, timeout })
     }
 
     pub(super) fn has_room_to_refresh(&self) -> bool {
@@ -149,7 +168,6 @@ impl<M: SharedMemory> Engine<M> {
             return false;
         }
         self.note_refresh(&fetch.request, now);
-        self.callouts.refreshes += 1;
         self.call_out(fetch, replay, false);
         true
     }
@@ -162,19 +180,20 @@ impl<M: SharedMemory> Engine<M> {
     fn call_out(
         &mut self,
         fetch: Box<Fetch>,
-        Replay { plain, outbound }: Replay,
+        Replay { plain, mut outbound, timeout }: Replay,
         has_client: bool,
     ) {
-        let routes_timeout = fetch.held.as_ref().and_then(|held| held.journey().timeout);
+        let detour = self.divert(&fetch, &mut outbound);
+        self.callouts.refreshes += usize::from(!has_client);
         let id = self.callouts.queue(|id| Callout {
             id,
             cluster: fetch.request.key.cluster().into(),
             headers: outbound,
             body: Bytes::new(),
-            timeout: routes_timeout.unwrap_or(self.config.fetch_timeout.0),
+            timeout: timeout.unwrap_or(self.config.fetch_timeout.0),
             max_body: usize::try_from(self.config.max_object_size.0).unwrap_or(usize::MAX),
         });
-        self.callouts.pending.insert(id, Pending { fetch, plain, has_client });
+        self.callouts.pending.insert(id, Pending { fetch, plain, timeout, detour, has_client });
         self.schedule_chores();
     }
 
@@ -189,9 +208,13 @@ impl<M: SharedMemory> Engine<M> {
     pub fn handle_callout(&mut self, id: CalloutId, result: CalloutResult, clocks: Clocks) {
         if let Some(mut pending) = self.callouts.pending.remove(&id) {
             self.callouts.refreshes -= usize::from(!pending.has_client);
+            let is_refresh = !pending.has_client;
             pending.has_client &=
                 matches!(self.streams.get(&pending.fetch.request.stream), Some(Stream::Calling));
+            let will_do =
+                self.judge_detour(pending.detour.as_ref(), &pending.fetch, &result, clocks.now);
             match result {
+                _ if !will_do => self.go_direct(pending, is_refresh, clocks.now),
                 CalloutResult::Answered { headers, body } => {
                     self.take_answer(pending, &headers, body, clocks)
                 }
@@ -216,6 +239,16 @@ impl<M: SharedMemory> Engine<M> {
         self.do_chores(clocks.now);
     }
 
+    /// A replica has failed a fetch, so the plain key is asked.
+    fn go_direct(&mut self, pending: Pending, is_refresh: bool, now: Instant) {
+        match pending {
+            Pending { fetch, plain, timeout, detour: Some(detour), .. } if is_refresh => {
+                self.call_out(fetch, Replay { plain, outbound: detour.direct, timeout }, false)
+            }
+            pending => self.go_inline(pending, now),
+        }
+    }
+
     fn take_answer(
         &mut self,
         mut pending: Pending,
@@ -224,12 +257,14 @@ impl<M: SharedMemory> Engine<M> {
         clocks: Clocks,
     ) {
         let (now, status) = (clocks.now, headers.status().unwrap_or(502));
-        let Some(held) = pending.fetch.held.clone() else { return self.go_inline(pending, now) };
+        let Some(held) = pending.fetch.held.clone() else {
+            // Only a replica is asked for what is not held.
+            let response = Response { status, headers: headers.clone(), body };
+            return self.conclude_detour(*pending.fetch, response, pending.has_client, clocks);
+        };
         let (stored, request) = (&held.entry.response, pending.fetch.request.clone());
-        // An origin that is not HTTP/1.1 may reject a scattered authority in any of these ways.
-        let may_dislike_authority =
-            request.rule.replicas.is_some() && matches!(status, 400 | 404 | 421 | 502 | 503);
-        if matches!(status, 401 | 403) || may_dislike_authority && status != stored.status {
+        let may_be_misdirected = self.detours.may_be_misdirected(&request, status);
+        if matches!(status, 401 | 403) || may_be_misdirected && status != stored.status {
             return self.distrust(pending, now);
         }
         self.observe(&pending.fetch, status, now);
@@ -311,7 +346,7 @@ impl<M: SharedMemory> Engine<M> {
         if pending.has_client && (varies_on_unsent || wants_real_thing) {
             return self.go_inline(pending, clocks.now);
         }
-        let Pending { fetch, plain, has_client } = pending;
+        let Pending { fetch, plain, has_client, .. } = pending;
         let concluded = match content {
             None => self.revalidate(*fetch, &headers, Some(&plain), clocks),
             Some((status, body)) => {

@@ -58,6 +58,9 @@ impl<M: SharedMemory> Engine<M> {
             .as_ref()
             .is_some_and(|held| request.demand.accepts_on_error(&held.standing));
         let mut fetch = self.begin(request, &found, ticket, reason, now);
+        if let Some(replay) = self.replay_for_replica(&fetch, now) {
+            return self.call_out_for_client(fetch, replay);
+        }
         if let Some(held) = fetch.held.as_ref().filter(|_| fetch.request.can_fill()) {
             let has_validators = conditional::has_validators(&held.entry.response);
             // A 304 or an empty error can only be replaced by a late reply, which passes no filter
@@ -108,7 +111,7 @@ impl<M: SharedMemory> Engine<M> {
             let validators = conditional::validators(&held.entry.response);
             edits.extend(validators.map(|(name, value)| (name.into(), Some(value.into()))));
         }
-        self.count_spread(request.replica.filter(|_| !request.is_shadow()));
+        self.count_spread(&request.rule, request.replica.filter(|_| !request.is_shadow()));
         self.actions.push(Action::Forward { stream: request.stream, edits });
         self.streams.insert(request.stream, Stream::Fetching(fetch));
     }

@@ -187,7 +187,7 @@ impl<M: SharedMemory> Engine<M> {
         self.store.reserve(more, now).then(|| fetch.reserved += more).ok_or(Detail::NoMemory)
     }
 
-    fn note_size(&mut self, Fetch { request, .. }: &Fetch, bytes: u64) {
+    pub(super) fn note_size(&mut self, Fetch { request, .. }: &Fetch, bytes: u64) {
         let (rule, url) = (&request.rule, &request.key.url);
         self.reporting.tally.note_size(&rule.name, rule.key_id(url), url, bytes);
     }

@@ -18,6 +18,7 @@ mod admin;
 mod arrive;
 mod callout;
 mod deliver;
+mod detour;
 mod fetch;
 mod fill;
 mod host;
@@ -69,6 +70,7 @@ pub struct Engine<M> {
     streams: HashMap<StreamId, Stream, FixedState>,
     waiting: wait::Waiting,
     callouts: callout::Callouts,
+    detours: detour::Detours,
     habits: Habits,
     health: Health,
     reporting: tick::Reporting,
@@ -147,6 +149,7 @@ impl<M: SharedMemory> Engine<M> {
             streams: HashMap::default(),
             waiting: wait::Waiting::new(queue),
             callouts: callout::Callouts::default(),
+            detours: detour::Detours::default(),
             habits: Habits::default(),
             health: Health::default(),
             reporting: tick::Reporting::new(&config),
@@ -223,6 +226,7 @@ impl<M: SharedMemory> Engine<M> {
 
     /// The stream has ended, well or badly. Its headers can be read as they were finally sent.
     pub fn handle_end(&mut self, stream: StreamId, exchange: &impl Exchange) {
+        self.set_precedent(stream, exchange);
         if let Some(state) = self.streams.remove(&stream) {
             self.forget(stream, state, exchange);
         }

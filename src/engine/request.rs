@@ -90,7 +90,13 @@ impl ActiveRule {
         xxhash_rust::xxh3::xxh3_64_with_seed(url.as_bytes(), self.seed)
     }
 
+    /// With `rewrite`, a real request is always for the plain key.
+    pub fn shard_suffix(&self, replica: Option<u16>) -> Option<u16> {
+        replica.filter(|_| self.replicas.as_ref().is_some_and(|found| found.rewrite.is_none()))
+    }
+
     pub fn shard_edit(&self, url: &Url, replica: Option<u16>) -> Option<Edit> {
+        let replica = self.shard_suffix(replica);
         self.replicas
             .as_ref()
             .map(|_| (SHARD_HEADER.into(), Some(replica::shard(url, replica).into())))

@@ -7,6 +7,7 @@ use crate::origin::replay::{Trace, name_hash};
 use crate::origin::{agreement, carry_over};
 use crate::request::caller;
 use crate::store::{Journey, Purge, Rewrite, Selector, SharedMemory, StoreError, Stored};
+use crate::time::Instant;
 
 pub(super) struct Filled {
     pub request: Request,
@@ -34,15 +35,7 @@ impl<M: SharedMemory> Engine<M> {
         let Filled { request, stored, earlier, outfit } = filled;
         let Trace { mut rewrite, set, removed, timeout } = trace;
         if earlier.as_ref().is_some_and(|earlier| earlier.contradicts(&rewrite)) {
-            log::warn!(
-                "rule {}: one URL was rewritten in two ways on its way to one cluster, so caching \
-                 there is suspended; give each route a name",
-                request.rule.name
-            );
-            self.store.suspend_route(request.key.route, exchange.now())?;
-            let selector = Selector::Url(request.key.url.clone());
-
-            return self.store.purge(&Purge::hard(selector), exchange.now());
+            return self.suspend_route(request, exchange.now());
         }
         if let Some(edits) = rewrite.edits {
             let caller = caller(&request.headers, &request.rule, exchange, &exchange.peer());
@@ -62,5 +55,19 @@ impl<M: SharedMemory> Engine<M> {
             meta.sent.retain(|sent| !removed.iter().any(|name| name_hash(seed, name) == *sent));
             meta.rewrite = Some(rewrite);
         })
+    }
+
+    pub(super) fn suspend_route(
+        &mut self,
+        request: &Request,
+        now: Instant,
+    ) -> Result<(), StoreError> {
+        log::warn!(
+            "rule {}: one URL was rewritten in two ways on its way to one cluster, so caching there \
+             is suspended; give each route a name",
+            request.rule.name
+        );
+        self.store.suspend_route(request.key.route, now)?;
+        self.store.purge(&Purge::hard(Selector::Url(request.key.url.clone())), now)
     }
 }

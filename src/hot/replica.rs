@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::Replicas;
 use crate::digest::Digest;
-use crate::url::Url;
+use crate::url::{Url, split_target};
 
 pub const SHARD_HEADER: &str = "x-hotcache-shard";
 
@@ -21,6 +21,13 @@ pub fn shard(url: &Url, replica: Option<u16>) -> String {
 pub fn choose(settings: &Replicas, user_id: Option<&[u8]>, rng: &mut fastrand::Rng) -> u16 {
     let draw = user_id.map_or_else(|| rng.u64(..), xxh3_64);
     u16::try_from(draw % u64::from(settings.count.max(1))).unwrap_or_default()
+}
+
+/// `target` with the suffix of a `{path}...{n}` template between its path and its query.
+pub fn rewrite(template: &str, target: &[u8], replica: u16) -> Vec<u8> {
+    let (path, query) = target.split_at(split_target(target).0.len());
+    let suffix = template.trim_start_matches("{path}").replace("{n}", &replica.to_string());
+    [path, suffix.as_bytes(), query].concat()
 }
 
 pub fn is_listed(settings: &Replicas, url: &Url) -> bool {
