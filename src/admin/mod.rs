@@ -2,4 +2,5 @@
 
 pub mod api;
 pub mod call;
+pub mod decoy;
 pub mod status;

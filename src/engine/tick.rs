@@ -32,7 +32,7 @@ pub(super) struct Reporting {
     /// The ids of the keys that the board has found hot, sorted.
     spread: Vec<u64>,
     /// Only a VM that sees requests is a worker, with a share of the budget.
-    is_worker: bool,
+    pub is_worker: bool,
     reported_at: Option<Instant>,
     leases_renewed_at: Instant,
     unhealthy_rules: BTreeSet<usize>,

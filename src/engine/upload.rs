@@ -1,35 +1,37 @@
-//! Reads the body of an admin call.
-//!
-//! Unless the plugin sets `allow_on_headers_stop_iteration`, which Istio cannot, Envoy shows a filter
-//! no body until it has let the headers through. In that case they are first replaced by a bare
-//! `OPTIONS /`, so the origin may see that, but never the call, its token or its body.
+//! Reads the body of an admin call, by way of a [decoy](crate::admin::decoy) where Envoy needs one.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Action, Chunk, Edit, Engine, Exchange, Flow, Stream, StreamId};
+use super::{Action, Chunk, Engine, Exchange, Flow, Stream, StreamId};
 use crate::admin::call::{Call, Refusal};
+use crate::admin::decoy::Withheld;
 use crate::message::{Headers, Response};
 use crate::store::SharedMemory;
 use crate::time::Instant;
 
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A body usually follows its headers within this long.
+const PROMPT: Duration = Duration::from_millis(200);
+/// Each decoy can lead to a reply at once, and Envoy nests the replies of one callback.
+const DECOYS_AT_ONCE: usize = 16;
 
 pub(super) struct Upload {
     call: Call,
     body: Vec<u8>,
     max_body: u64,
-    /// Makes the request into the decoy. Taken once the body is known to be on its way.
-    disguise: Option<Vec<Edit>>,
-    deadline: Instant,
+    /// `None` once the body is being shown.
+    withheld: Option<Withheld>,
+    started: Instant,
 }
 
 #[derive(Default)]
 pub(super) struct Uploads {
     streams: Vec<StreamId>,
-    /// Whether Envoy has been seen to withhold a body.
-    needs_decoy: bool,
+    /// In this callback.
+    decoys_sent: usize,
+    is_expecting: bool,
 }
 
 impl Upload {
@@ -54,20 +56,9 @@ impl<M: SharedMemory> Engine<M> {
         if headers.number("content-length").is_some_and(|length| length > max_body) {
             return Err(too_large(max_body));
         }
-        let is_dropped = |name: &[u8]| !name.starts_with(b":") && name != b"x-forwarded-proto";
-        let dropped = headers
-            .iter()
-            .filter(|(name, _)| is_dropped(name))
-            .map(|(name, _)| (name.into(), None));
-        let decoy = [(":method", "OPTIONS"), (":path", "/"), ("content-length", "0")];
-        let mut disguise = Some(
-            dropped.chain(decoy.map(|(name, value)| (name.into(), Some(value.into())))).collect(),
-        );
-        if let Some(edits) = disguise.take_if(|_| self.uploads.needs_decoy) {
-            self.actions.push(Action::Forward { stream, edits });
-        }
-        let upload =
-            Upload { call, body: Vec::new(), max_body, disguise, deadline: now + DEADLINE };
+        self.reporting.is_worker = true;
+        let withheld = Some(Withheld::new(headers, now));
+        let upload = Upload { call, body: Vec::new(), max_body, withheld, started: now };
         self.streams.insert(stream, Stream::Uploading(Box::new(upload)));
         self.uploads.streams.push(stream);
         self.schedule_chores();
@@ -78,11 +69,13 @@ impl<M: SharedMemory> Engine<M> {
     pub(super) fn look_for_uploads(&mut self, now: Instant) {
         let mut streams = std::mem::take(&mut self.uploads.streams);
         let mut overdue = None;
+        self.uploads = Uploads::default();
         streams.retain(|&stream| {
             let Some(Stream::Uploading(upload)) = self.streams.get(&stream) else { return false };
-            if now > upload.deadline {
+            if now.since(upload.started) > DEADLINE {
                 overdue = Some(stream);
-            } else if upload.disguise.is_some() {
+            } else if upload.withheld.is_some() {
+                self.uploads.is_expecting |= now.since(upload.started) < PROMPT;
                 self.actions.push(Action::MeasureBody { stream });
             }
             true
@@ -99,13 +92,25 @@ impl<M: SharedMemory> Engine<M> {
         }
     }
 
+    /// Whether a body is likely to arrive unannounced, so that [`Engine::handle_poll`] is worth
+    /// calling often.
+    pub fn is_expecting_body(&self) -> bool {
+        self.uploads.is_expecting
+    }
+
+    pub fn handle_poll(&mut self, now: Instant) {
+        self.do_chores(now);
+    }
+
     /// Envoy has `received` bytes of a body, whether or not it has shown them.
-    pub fn handle_body_progress(&mut self, stream: StreamId, received: u64) {
-        if let Some(Stream::Uploading(upload)) = self.streams.get_mut(&stream)
-            && let Some(edits) = upload.disguise.take_if(|_| received > 0)
-        {
-            self.uploads.needs_decoy = true;
-            self.actions.push(Action::Forward { stream, edits });
+    pub fn handle_body_progress(&mut self, stream: StreamId, received: u64, now: Instant) {
+        let Some(Stream::Uploading(upload)) = self.streams.get_mut(&stream) else { return };
+        if self.uploads.decoys_sent >= DECOYS_AT_ONCE {
+            return self.schedule_chores();
+        }
+        if let Some(withheld) = upload.withheld.take_if(|body| body.is_due(received, now)) {
+            self.uploads.decoys_sent += 1;
+            self.actions.push(Action::Forward { stream, edits: withheld.disguise().collect() });
         }
     }
 
@@ -124,7 +129,7 @@ impl<M: SharedMemory> Engine<M> {
             ) => return Flow::Pause,
             _ => return Flow::Continue,
         };
-        upload.disguise = None;
+        upload.withheld = None;
         let refusal = if (upload.body.len() + chunk.len) as u64 > upload.max_body {
             Some(too_large(upload.max_body))
         } else if self.store.reserve(chunk.len, exchange.now()) {
@@ -158,20 +163,21 @@ impl<M: SharedMemory> Engine<M> {
         self.end_call(stream, done);
     }
 
-    /// The decoy has been answered before the body was all here.
+    /// The decoy has been answered before the body was all here, so Envoy will read no more of it.
     pub(super) fn interrupt_upload(
         &mut self,
         stream: StreamId,
-        upload: Box<Upload>,
+        upload: &Upload,
         exchange: &impl Exchange,
     ) -> Flow {
-        if !exchange.is_local_reply() {
-            self.streams.insert(stream, Stream::Uploading(upload));
-            return Flow::Pause;
-        }
-        // Envoy reads no more of a request once it has answered it.
-        let problem = "Envoy withheld the body, as `/` has no route to a healthy host; set \
-            allow_on_headers_stop_iteration on the plugin, or purge with query parameters";
+        let cause = match exchange.is_local_reply() {
+            true => "`/` has no route to a healthy host",
+            false => "the origin answered `OPTIONS /` before it had all arrived",
+        };
+        let problem = format!(
+            "Envoy withheld the body, as {cause}; set allow_on_headers_stop_iteration on the \
+             plugin, or purge with query parameters"
+        );
         self.end_upload(stream, upload.weight(), Err(Refusal::new(503, problem)));
         Flow::Pause
     }

@@ -6,6 +6,7 @@
 mod abi;
 mod exchange;
 mod meters;
+mod pace;
 mod root;
 mod stream;
 mod worker;

@@ -40,6 +40,9 @@ impl Root {
             let callback = Callback::new(BufferType::HttpResponseBody);
             event(&mut worker, &callback);
             worker.perform(None, &callback);
+            if worker.engine.is_expecting_body() {
+                worker.pace.quicken();
+            }
         }
     }
 }
@@ -85,6 +88,9 @@ impl RootContext for Root {
     fn on_tick(&mut self) {
         self.run(|worker, callback| {
             let clocks = callback.clocks();
+            if !worker.pace.take_tick(clocks.now) {
+                return worker.engine.handle_poll(clocks.now);
+            }
             worker.meters.count_uptime(clocks.now);
             worker.meters.catch_up();
             worker.engine.handle_tick(clocks);

@@ -10,6 +10,7 @@ use proxy_wasm::types::{BufferType, MapType};
 use super::abi::{self, SharedData};
 use super::exchange::Callback;
 use super::meters::Meters;
+use super::pace::Pace;
 use crate::config::Config;
 use crate::engine::{Action, Callout, CalloutId, CalloutResult, Engine, Exchange, Setup, StreamId};
 use crate::semantics::is_origin_failure;
@@ -19,6 +20,7 @@ pub struct Worker {
     pub engine: Engine<SharedData>,
     pub queue: QueueId,
     pub meters: Meters,
+    pub pace: Pace,
     actions: Vec<Action>,
     /// By Envoy's token, with the longest body wanted.
     pub callouts: BTreeMap<u32, (CalloutId, usize)>,
@@ -43,7 +45,14 @@ impl Worker {
         };
         let engine =
             Engine::new(setup).inspect_err(|error| log::error!("not caching: {error}")).ok()?;
-        Some(Self { engine, queue, meters, actions: Vec::new(), callouts: BTreeMap::new() })
+        Some(Self {
+            engine,
+            queue,
+            meters,
+            pace: Pace::default(),
+            actions: Vec::new(),
+            callouts: BTreeMap::new(),
+        })
     }
 
     /// Performs what the engine wants done. `current` is the stream whose callback is running, if
@@ -93,6 +102,7 @@ impl Worker {
                 self.engine.handle_body_progress(
                     stream,
                     abi::number_property(b"request\0size").unwrap_or(0),
+                    callback.now(),
                 );
             }
             Action::Forward { .. }
