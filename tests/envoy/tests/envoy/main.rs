@@ -3,6 +3,7 @@
 
 mod support;
 
+mod admin;
 mod bodies;
 mod bounds;
 mod coalescing;
@@ -11,12 +12,20 @@ mod configuration;
 mod credentials;
 mod fidelity;
 mod freshness;
+mod hot_keys;
 mod keys;
 mod neighbours;
 mod outage;
 mod passthrough;
+mod protection;
+mod purge_races;
+mod purges;
+mod pushes;
 mod refresh;
+mod replica_paths;
 mod replicas;
 mod reporting;
 mod revalidation;
 mod store;
+mod uploads;
+mod versions;
