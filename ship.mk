@@ -38,6 +38,8 @@ test-install: dist envoy ## Install from git, from packaged crates and from the 
 
 test test-envoy: $(BIN)/promtool $(BIN)/docker-compose $(BIN)/crane $(BIN)/tmux
 
+test-fleet: $(BIN)/promtool
+
 PACKAGE_kube-apiserver := kubernetes-server
 PACKAGE_kubectl := kubernetes-client
 

@@ -1,8 +1,9 @@
 //! The Compose stack, which `make test-docker` starts first.
 
+#[path = "support/programs.rs"]
+mod programs;
 #[path = "support/smoke.rs"]
 mod smoke;
-mod support;
 
 use hotcache_kit::{Request, until};
 

@@ -2,7 +2,7 @@
 
 use hotcache_kit::json;
 
-use crate::support::{Run, check, hotcache};
+use crate::programs::{Run, check, hotcache};
 
 const RULES: &str = "
 rules:
@@ -54,7 +54,7 @@ async fn escape_sequences_in_a_file_are_shown_as_text() {
 async fn files_saved_on_windows_read_the_same() {
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     check(windows(RULES), &[]).await.exits(0).says("3 rules");
-    let manifest = crate::support::repo_text("envoy/istio/gateway.yaml");
+    let manifest = crate::programs::repo_text("envoy/istio/gateway.yaml");
     check(windows(&manifest), &[]).await.exits(0).says("WasmPlugin");
 }
 

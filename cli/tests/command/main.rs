@@ -2,12 +2,12 @@
 
 mod check;
 mod manifests;
+#[path = "../support/programs.rs"]
+mod programs;
 mod purge;
-#[path = "../support/mod.rs"]
-mod support;
 mod surroundings;
 
-use support::{Run, hotcache, repo_text};
+use programs::{Run, hotcache, repo_text};
 
 #[tokio::test]
 async fn every_subcommand_has_help() {

@@ -2,7 +2,7 @@
 
 use hotcache_kit::{Value, json};
 
-use crate::support::{check, edited, repo_text};
+use crate::programs::{check, edited, repo_text};
 
 const GATEWAY: &str = "envoy/istio/gateway.yaml";
 const EXTENSION: &str = "envoy/istio/traffic-extension.yaml";

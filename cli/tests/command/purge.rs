@@ -2,7 +2,7 @@
 
 use hotcache_kit::{ADMIN_TOKEN, Gate, Origin, Port, Reply, json};
 
-use crate::support::{Finished, Run, hotcache};
+use crate::programs::{Finished, Run, hotcache};
 
 async fn purge_all(server: &Origin, options: &[&str]) -> Finished {
     hotcache(["purge", "--all", &server.addr().to_string()]).args(options).run().await

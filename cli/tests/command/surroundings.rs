@@ -3,7 +3,7 @@
 use hotcache_kit::config::{filter, merged, route, typed};
 use hotcache_kit::{Value, json};
 
-use crate::support::{Finished, check, edited};
+use crate::programs::{Finished, check, edited};
 
 fn cache(config: &str) -> Value {
     let configuration = typed("google.protobuf.StringValue", json!({"value": config}));

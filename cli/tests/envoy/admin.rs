@@ -3,8 +3,8 @@
 use hotcache_kit::{ADMIN_TOKEN, Envoy, Origin, Port, Reply, json};
 use tokio::process::Command;
 
+use crate::programs::{Run, hotcache};
 use crate::proxy;
-use crate::support::{Run, hotcache};
 
 async fn origin() -> Origin {
     Origin::start(|seen| Reply::ok("page").max_age(600).header("cache-tag", &seen.path()[1..2]))

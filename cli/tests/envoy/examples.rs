@@ -10,8 +10,8 @@ use hotcache_kit::{
 };
 use serde::Deserialize;
 
+use crate::programs::{Run, check, program, repo_text, tool};
 use crate::smoke;
-use crate::support::{Run, check, program, repo_text, tool};
 
 const TOKEN_VARIABLES: [&str; 2] = ["HOTCACHE_TOKEN", "HOTCACHE_TIER_TOKEN"];
 

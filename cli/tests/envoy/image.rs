@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hotcache_kit::{Envoy, Origin, Plugin, Port, Reply, Request, module_path, repo_path, until};
 
-use crate::support::{Run, program, tool};
+use crate::programs::{Run, program, tool};
 
 async fn build(module: &Path, layout: &Path) -> String {
     let built =

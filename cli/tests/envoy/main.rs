@@ -4,14 +4,14 @@ mod admin;
 mod examples;
 mod image;
 mod monitoring;
+#[path = "../support/programs.rs"]
+mod programs;
 #[path = "../support/prometheus.rs"]
 mod prometheus;
 mod shadow;
 mod sidecar;
 #[path = "../support/smoke.rs"]
 mod smoke;
-#[path = "../support/mod.rs"]
-mod support;
 mod top;
 
 use hotcache_kit::{ADMIN_TOKEN, Envoy, Origin};

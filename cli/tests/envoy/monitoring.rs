@@ -5,8 +5,8 @@ use hotcache_demo::Demo;
 use hotcache_kit::{Envoy, Origin, Reply, Value, all, json, until};
 use strum::IntoEnumIterator;
 
-use crate::prometheus::{Prometheus, dashboard_queries};
-use crate::support::{Run, repo_text, tool};
+use crate::programs::{Run, repo_text, tool};
+use crate::prometheus::{Prometheus, dashboard_queries, series_in_alerts};
 
 fn yaml(file: &str) -> Value {
     yaml_serde::from_str(&repo_text(&format!("envoy/monitoring/{file}"))).unwrap()
@@ -58,10 +58,8 @@ async fn every_dashboard_query_and_every_series_in_an_alert_has_data_from_the_de
     let demo = Demo::start_on_free_ports().await.unwrap();
     let prometheus =
         Prometheus::scraping(demo.admin, yaml("prometheus.yaml")["scrape_configs"][0].take()).await;
-    let alerts = repo_text("envoy/monitoring/alerts.yaml");
-    let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let series = words.filter(|word| word.starts_with("hotcache_") || word.starts_with("envoy_"));
-    let series = series.filter(|name| !name.starts_with("hotcache_gateway_")).map(String::from);
+    let series =
+        series_in_alerts().into_iter().filter(|name| !name.starts_with("hotcache_gateway_"));
 
     for query in dashboard_queries("dashboard.json").into_iter().chain(series) {
         until(&format!("there is data for {query}"), async || {

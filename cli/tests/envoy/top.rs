@@ -3,8 +3,8 @@
 use hotcache_kit::{ADMIN_TOKEN, Origin, Port, Reply, json, until};
 use tempfile::TempDir;
 
+use crate::programs::{HOTCACHE, Run, tool, tool_path};
 use crate::proxy;
-use crate::support::{HOTCACHE, Run, tool, tool_path};
 
 /// A tmux server of the test's own, running `top` and then a line that gives its exit code.
 struct Terminal(TempDir);

@@ -8,7 +8,7 @@ use hotcache_kit::{Port, Request, Value, json, until};
 use tempfile::TempDir;
 use tokio::process::Child;
 
-use crate::support::{repo_text, tool};
+use crate::programs::{repo_text, tool};
 
 pub struct Prometheus {
     _process: Child,
@@ -75,4 +75,14 @@ pub fn dashboard_queries(file: &str) -> Vec<String> {
     let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap().into()).collect();
     assert!(!queries.is_empty());
     queries
+}
+
+/// The names of Envoy's, the filter's and the gateway's series that the alerts read.
+pub fn series_in_alerts() -> Vec<String> {
+    let alerts = repo_text("envoy/monitoring/alerts.yaml");
+    let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words
+        .filter(|word| word.starts_with("hotcache_") || word.starts_with("envoy_"))
+        .map(String::from)
+        .collect()
 }

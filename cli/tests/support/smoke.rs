@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use hotcache_kit::{Request, all, until};
 
-use crate::support::{Run, hotcache};
+use crate::programs::{Run, hotcache};
 
 pub async fn the_example_works(addr: SocketAddr, token: &str) {
     let get = |target| Request::to(addr, "GET", target);
