@@ -19,9 +19,9 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Holds nothing back unless answers take over three seconds, so that queues show as latency.
+    /// Holds nothing back unless answers take over two seconds, so that queues show as latency.
     pub fn unrelenting(per_second: usize) -> Self {
-        Self { per_second, most_open: 3 * per_second }
+        Self { per_second, most_open: 2 * per_second }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hotcache_kit::{Client, Origin, json};
 
 use super::Settings;
@@ -17,7 +17,8 @@ use crate::traffic::shuffled_passes;
 
 const KEYS: usize = 10_000;
 const LIFETIME: u64 = 30;
-const READS_PER_SECOND: usize = 5_000;
+/// No latency is measured here, so a stall need not open thousands of connections.
+const PACE: Pace = Pace { per_second: 5_000, most_open: 200 };
 const SECONDS: usize = 40;
 const ORIGIN_DELAY_MS: u64 = 20;
 /// The origin says in this header when it was asked, in seconds since the scenario began.
@@ -94,15 +95,19 @@ impl Wave {
     async fn read(self) -> Result<Outcome> {
         let fill_seconds = self.began.elapsed().as_secs_f64();
         let arrivals = self.answer_after(Some(ORIGIN_DELAY_MS));
-        let reads = self.catalog.exchanges(shuffled_passes(KEYS).take(SECONDS * READS_PER_SECOND));
+        let reads = self.catalog.exchanges(shuffled_passes(KEYS).take(SECONDS * PACE.per_second));
         let read = async |client: &Client, exchange: Exchange| {
             let response = exchange.perform(client).await?;
             let asked_at: f64 = response.header(ASKED_AT).context("a header was lost")?.parse()?;
             Ok((response.is_hit(), self.began.elapsed().as_secs_f64() - asked_at))
         };
-        let answers =
-            paced(self.server.addr, Pace::unrelenting(READS_PER_SECOND), reads, read).await;
+        let answers = paced(self.server.addr, PACE, reads, read).await;
         let answers = answers.into_iter().collect::<Result<Vec<_>>>()?;
+        let took = self.began.elapsed().as_secs_f64() - fill_seconds;
+        ensure!(
+            took < 1.05 * SECONDS as f64,
+            "{SECONDS} s of reads took {took:.0} s: is the machine busy?"
+        );
         Ok(Outcome {
             fill_seconds,
             refreshes: arrivals.lock().expect("the origin is running").clone(),

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::iter::repeat_with;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use hotcache_kit::{Client, Reply, json};
 use tokio::time::{interval, sleep, timeout};
@@ -152,6 +152,8 @@ async fn endure(subject: &Subject, catalog: &Catalog) -> Result<Outcome> {
         errors: errors().count(),
         errors_for_held_keys: errors().filter(|visit| visit.key < SURELY_HELD).count(),
     };
+    let late = outcome.p99_millis > 1.25e3 * CLIENT_TIMEOUT.as_secs_f64();
+    ensure!(!late, "the clients could not keep their own deadlines: is the machine busy?");
     visits.into_iter().filter_map(|visit| visit.verdict).collect::<Result<()>>()?;
     Ok(outcome)
 }
