@@ -63,8 +63,11 @@ impl Headers {
             out.extend_from_slice(&word(span.name_len));
             out.extend_from_slice(&word(span.value_len));
         }
-        for span in &self.fields {
-            out.extend_from_slice(self.bytes.get(span.start..span.end()).unwrap_or_default());
+        for run in self.fields.chunk_by(|span, next| span.end() == next.start) {
+            let bounds = run.first().zip(run.last()).map(|(first, last)| first.start..last.end());
+            out.extend_from_slice(
+                bounds.and_then(|bounds| self.bytes.get(bounds)).unwrap_or_default(),
+            );
         }
         out
     }

@@ -16,8 +16,10 @@ use crate::semantics::conditional;
 use crate::store::SharedMemory;
 use crate::time::{Instant, millis};
 
-/// One answer in this many has its age recorded, and its reply checked in full.
-const SAMPLING: u8 = 64;
+/// One answer in this many has its age recorded.
+const AGE_SAMPLING: u8 = 64;
+/// One reply in this many is checked in full, even on a route that has left all others alone.
+const CHECK_SAMPLING: u8 = 255;
 
 pub(super) struct Replied {
     response: Rc<Response>,
@@ -59,7 +61,7 @@ impl<M: SharedMemory> Engine<M> {
         if status.detail.is_some() {
             self.count(Metric::StaleHits, Some(&request.rule));
         }
-        if self.rng.u8(..SAMPLING) == 0 {
+        if self.rng.u8(..AGE_SAMPLING) == 0 {
             let value = millis(standing.data_age);
             self.actions.push(Action::Measure { metric: Metric::ServedAgeMs, rule: None, value });
         }
@@ -144,7 +146,7 @@ impl<M: SharedMemory> Engine<M> {
         let Replied { response, route } = &replied;
         // Copying the headers back would add a tenth to a hit. Their size tells nearly as much.
         if route.is_some_and(|route| self.habits.are_harmless(route))
-            && self.rng.u8(..SAMPLING) != 0
+            && self.rng.u8(..CHECK_SAMPLING) != 0
             && local_reply::untouched_size(response) == Some(exchange.response_headers_size())
         {
             return Some(Stream::Replied(replied));

@@ -143,6 +143,13 @@ fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(usize::from(count) * size_of::<Record>())
 }
 
+/// Envoy's allocator keeps a cache of freed blocks for each size it has seen. Buckets that grew a
+/// record at a time would leave tens of megabytes in those, so they grow by up to half at once.
+fn padded(len: usize) -> usize {
+    let next = len.next_power_of_two();
+    if next >= 1024 && len <= next / 4 * 3 { next / 4 * 3 } else { next }
+}
+
 impl Bucket {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let (fixed, flights) = split(bytes)?;
@@ -152,10 +159,12 @@ impl Bucket {
     }
 
     fn encode(&self) -> Result<Vec<u8>, StoreError> {
-        let mut out = Vec::with_capacity(self.records.as_bytes().len() + 64);
+        let mut out = Vec::with_capacity(padded(self.records.as_bytes().len() + 64));
         out.push(u8::try_from(self.records.len()).map_err(|_| StoreError::Corrupt)?);
         out.extend_from_slice(self.records.as_bytes());
-        encode(&self.flights, out)
+        out = encode(&self.flights, out)?;
+        out.resize(padded(out.len()), 0);
+        Ok(out)
     }
 
     pub fn record_mut(&mut self, stamp: u32) -> Option<&mut Record> {

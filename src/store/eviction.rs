@@ -129,7 +129,7 @@ impl<M: SharedMemory> Store<M> {
         bytes: u32,
         now: Instant,
     ) -> Result<(), StoreError> {
-        const MAX_BYTES_AT_ONCE: u32 = 64 << 10;
+        const MAX_BYTES_AT_ONCE: u32 = 32 << 10;
         let mut allowance = bytes.saturating_mul(4).min(MAX_BYTES_AT_ONCE);
         for _ in 0..PACKING_STRIDE {
             let buckets = self.layout.buckets;

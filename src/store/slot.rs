@@ -24,9 +24,9 @@ struct Header {
 pub(super) struct Image(Vec<u8>);
 
 impl Image {
-    /// What the budget is charged for it.
+    /// What the budget is charged for it, with its record and that record's padding.
     pub fn size(&self) -> u32 {
-        u32::try_from(self.0.len() + size_of::<Record>()).unwrap_or(u32::MAX)
+        u32::try_from(self.0.len() + size_of::<Record>() * 3 / 2).unwrap_or(u32::MAX)
     }
 }
 
