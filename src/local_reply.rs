@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use crate::message::{Headers, Response};
+use crate::message::{Headers, Response, list_members};
 use crate::recent::Recent;
 use crate::semantics::storable::is_about_caching;
 use crate::time::Instant;
 
 const MAX_ROUTES: usize = 4096;
+const MAX_NAMES: usize = 128;
 /// Unnamed routes look alike and mappers can be conditional, so one clean reply proves little once
 /// another has been altered.
 const MEMORY_OF_ALTERATION: Duration = Duration::from_secs(600);
@@ -22,6 +23,8 @@ const MEMORY_OF_ALTERATION: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Habit {
     pub added: Vec<Vec<u8>>,
+    /// Those of them whose value has differed from the one stored.
+    pub computed: Vec<Vec<u8>>,
     pub mangles: bool,
 }
 
@@ -57,6 +60,14 @@ impl Habits {
                 return;
             }
             habit.mangles |= known.mangles;
+            for (names, more) in
+                [(&mut habit.added, &known.added), (&mut habit.computed, &known.computed)]
+            {
+                let unlisted: Vec<_> =
+                    more.iter().filter(|name| !names.contains(name)).cloned().collect();
+                names.extend(unlisted);
+                names.truncate(MAX_NAMES);
+            }
         }
         self.0.insert(route, (habit, now));
     }
@@ -83,7 +94,7 @@ pub fn header_map(response: &Response) -> Headers {
 }
 
 /// The header map that should go out for `ours`, given the one that Envoy made of it.
-pub fn repair(ours: &Response, live: &Headers) -> (Headers, Habit) {
+pub fn repair(ours: &Response, live: &Headers, known: Option<&Habit>) -> (Headers, Habit) {
     let is_envoys = |name: &[u8]| matches!(name, b":status" | b"content-length" | b"content-type");
     let our_type = ours.headers.get("content-type").filter(|_| !ours.body.is_empty());
     let mangles = live.status() != Some(ours.status)
@@ -91,7 +102,7 @@ pub fn repair(ours: &Response, live: &Headers) -> (Headers, Habit) {
         || our_type.is_some_and(|ours| {
             live.get("content-type").is_none_or(|live| !live.contains_str(ours))
         });
-    let mut habit = Habit { added: Vec::new(), mangles };
+    let mut habit = Habit { mangles, ..Habit::default() };
     let mut repaired = header_map(ours);
     for (name, _) in live.iter().filter(|(name, _)| !is_envoys(name)) {
         if habit.adds(name) || live.all(name).eq(ours.headers.all(name)) {
@@ -111,15 +122,29 @@ pub fn repair(ours: &Response, live: &Headers) -> (Headers, Habit) {
         }
         let addition = theirs.strip_suffix(own.as_slice()).or(theirs.strip_prefix(own.as_slice()));
         let addition = addition.unwrap_or(&theirs).trim_with(|c| c == ',' || c == ' ');
-        if !is_policy(name) && !own.contains_str(addition) {
+        let is_stored =
+            list_members(addition).all(|member| ours.headers.list(name).any(|own| own == member));
+        if !is_policy(name) && !is_stored {
             // The route computes it for each request, so the stored line is another caller's.
-            repaired.remove(name);
-            let origins = ours.headers.all(name).count().saturating_sub(1);
-            repaired.extend(ours.headers.all(name).take(origins).map(|value| (name, value)));
+            habit.computed.push(name.into());
+            remove_last_line(&mut repaired, name);
             repaired.push(name, addition);
         }
     }
+    // Envoy adds no line where the value comes out empty.
+    let computed = known.iter().flat_map(|known| &known.computed);
+    computed
+        .filter(|name| !habit.adds(name))
+        .for_each(|name| remove_last_line(&mut repaired, name));
     (repaired, habit)
+}
+
+fn remove_last_line(headers: &mut Headers, name: &[u8]) {
+    let mut lines = headers.all(name).count();
+    headers.retain(|found, _| {
+        lines -= usize::from(found == name);
+        found != name || lines > 0
+    });
 }
 
 /// Fields that are never about the caller, where a route's value is more likely a default that the

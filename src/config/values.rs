@@ -59,6 +59,10 @@ impl FromStr for Span {
         if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
             return Err("`M` could mean minutes or months; write `m` or `months`".into());
         }
+        // `humantime` panics on some sums near the largest `Duration`; none is reached with these.
+        if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
+            return Err(format!("more than 11 digits; {EXAMPLE}"));
+        }
         match humantime::parse_duration(&text.to_ascii_lowercase()) {
             Ok(span) => Ok(Self(span)),
             Err(_) if text.parse::<f64>().is_ok_and(f64::is_sign_positive) => {

@@ -19,7 +19,6 @@ use crate::message::{Headers, Response};
 use crate::metrics::Metric;
 use crate::origin::carry_over::{self, Dressed};
 use crate::origin::{agreement, replay};
-use crate::recent::Recent;
 use crate::semantics::cache_control::Directives;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
 use crate::semantics::{conditional, is_origin_failure, storable};
@@ -28,10 +27,6 @@ use crate::time::{Clocks, Instant};
 
 /// On one worker, whoever waits for them. Any more fetches go through the router.
 const MAX_CALLOUTS: usize = 1024;
-/// How long a route refreshes inline after a callout could not be made, or was turned down.
-const DISTRUST: Duration = Duration::from_secs(60);
-/// How long a guess at Envoy's response path goes unchecked.
-const GUESS_LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Callouts {
@@ -39,8 +34,6 @@ pub(super) struct Callouts {
     unsent: VecDeque<Callout>,
     pending: BTreeMap<CalloutId, Pending>,
     refreshes: usize,
-    distrusted_routes: Recent<Instant, 1024>,
-    confirmed_guesses: Recent<(), 1024>,
 }
 
 struct Pending {
@@ -66,14 +59,6 @@ fn is_text(request: &Headers) -> bool {
 }
 
 impl Callouts {
-    pub fn confirm(&mut self, route: u64, guess: Guess) {
-        self.confirmed_guesses.insert(route ^ guess.difference, ());
-    }
-
-    fn is_confirmed(&self, route: u64, difference: u64) -> bool {
-        self.confirmed_guesses.get(route ^ difference).is_some()
-    }
-
     /// Queues a callout for the next root callback.
     pub fn queue(&mut self, callout: impl FnOnce(CalloutId) -> Callout) -> CalloutId {
         self.last_id += 1;
@@ -91,18 +76,13 @@ impl<M: SharedMemory> Engine<M> {
     /// The checks on a callout that cost nothing.
     pub(super) fn may_call_out(&self, request: &Request, held: &Held, now: Instant) -> bool {
         let (journey, meta, route) = (held.journey(), &held.entry.meta, request.key.route);
-        let needs_checking = |guess: Guess| {
-            now.since(guess.since) > GUESS_LIFETIME
-                && !self.callouts.is_confirmed(route, guess.difference)
-        };
         journey.is_traced
             && !journey.is_inline_only
             && request.rule.refresh == Refresh::Background
             && request.rule.audience() != Audience::User
             // Envoy sets `x-envoy-internal` on every callout.
             && !meta.selector.fields.iter().any(|field| field.starts_with(b"x-envoy-"))
-            && !meta.guess.is_some_and(needs_checking)
-            && self.callouts.distrusted_routes.get(route).is_none_or(|until| *until <= now)
+            && self.trust.is_current(route, meta, now) && self.trust.takes_callouts(route, now)
             && self.callouts.pending.len() < MAX_CALLOUTS
     }
 
@@ -130,6 +110,18 @@ impl<M: SharedMemory> Engine<M> {
             None => Headers::new(),
         };
         let plain = replay::plain_get(&request.headers, meta, self.store.hash(b""));
+        let lacks_keyed_field = request
+            .rule
+            .key
+            .headers
+            .iter()
+            .any(|name| !plain.all(name).eq(request.headers.all(name)));
+        let slips_past = |(name, _): (&[u8], _)| {
+            !set.contains(name) && self.trust.is_overwritten(request.key.route, name)
+        };
+        if lacks_keyed_field || plain.iter().any(slips_past) {
+            return None;
+        }
         let mut outbound = replay::apply(plain.clone(), &rewrite, &set);
         if request.rule.replicas.is_some() {
             outbound.set(SHARD_HEADER, replica::shard(&request.key.url, request.replica));
@@ -206,6 +198,7 @@ impl<M: SharedMemory> Engine<M> {
 
     /// Every [`Action::Call`] must be answered by one of these, unless the engine is dropped.
     pub fn handle_callout(&mut self, id: CalloutId, result: CalloutResult, clocks: Clocks) {
+        let was_sent = !matches!(result, CalloutResult::NotSent);
         if let Some(mut pending) = self.callouts.pending.remove(&id) {
             self.callouts.refreshes -= usize::from(!pending.has_client);
             let is_refresh = !pending.has_client;
@@ -228,15 +221,17 @@ impl<M: SharedMemory> Engine<M> {
                         clocks,
                     );
                 }
-                CalloutResult::TooLarge => {
-                    self.drop_entry(pending, 200, Detail::TooLarge, clocks.now)
-                }
+                CalloutResult::TooLarge => self.drop_entry(pending, Detail::TooLarge, clocks.now),
                 CalloutResult::NotSent => self.distrust(pending, clocks.now),
             }
         } else {
             self.take_tier_reply(id, result, clocks);
         }
-        self.do_chores(clocks.now);
+        // A refusal comes within the callback that dispatched it, which has had its share of work.
+        match was_sent {
+            true => self.do_chores(clocks.now),
+            false => self.schedule_chores(),
+        }
     }
 
     /// A replica has failed a fetch, so the plain key is asked.
@@ -284,8 +279,12 @@ impl<M: SharedMemory> Engine<M> {
             return;
         }
         let is_not_modified = status == 304 && conditional::has_validators(stored);
-        if !is_not_modified && status != stored.status {
-            return self.drop_entry(pending, status, Detail::Status, now);
+        let is_other = match is_not_modified {
+            true => !conditional::confirms(headers, &stored.headers),
+            false => status != stored.status,
+        };
+        if is_other {
+            return self.drop_entry(pending, Detail::Status, now);
         }
         let habit = self.habits.of(request.key.route);
         let refusal = storable::check(
@@ -297,7 +296,7 @@ impl<M: SharedMemory> Engine<M> {
         if let Err(detail @ (Detail::NoStore | Detail::Private)) = refusal
             && !habit.is_some_and(|habit| habit.adds(b"cache-control"))
         {
-            return self.drop_entry(pending, stored.status, detail, now);
+            return self.drop_entry(pending, detail, now);
         }
         let mut answer = headers.clone();
         if refusal.is_ok() {
@@ -329,7 +328,7 @@ impl<M: SharedMemory> Engine<M> {
         let fetch = &mut pending.fetch;
         if content.is_some() {
             let unconfirmed = unexplained
-                .filter(|&difference| !self.callouts.is_confirmed(request.key.route, difference));
+                .filter(|&difference| !self.trust.is_confirmed(request.key.route, difference));
             let since = fetch.guess.map_or(clocks.now, |guess| guess.since);
             fetch.guess = unconfirmed.map(|difference| Guess { difference, since });
         }
@@ -366,18 +365,18 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// The origin no longer stands behind the entry. A real request fetches whatever took its place.
-    fn drop_entry(&mut self, mut pending: Pending, status: u16, detail: Detail, now: Instant) {
+    fn drop_entry(&mut self, mut pending: Pending, detail: Detail, now: Instant) {
         if pending.has_client {
             return self.go_inline(pending, now);
         }
         // Nothing shows that the new response cannot be shared, so waiters elect a leader.
         let ticket = pending.fetch.ticket.take();
-        self.refuse(&mut pending.fetch, status, detail, now);
+        self.refuse(&mut pending.fetch, 200, detail, now);
         self.land(ticket, Ending::Abandoned, now);
     }
 
     fn distrust(&mut self, pending: Pending, now: Instant) {
-        self.callouts.distrusted_routes.insert(pending.fetch.request.key.route, now + DISTRUST);
+        self.trust.distrust(pending.fetch.request.key.route, now);
         self.distrust_entry(pending, now);
     }
 

@@ -152,7 +152,8 @@ impl<M: SharedMemory> Engine<M> {
             return Some(Stream::Replied(replied));
         }
         let live = exchange.response_headers();
-        let (repaired, habit) = local_reply::repair(response, &live);
+        let (repaired, habit) =
+            local_reply::repair(response, &live, route.and_then(|route| self.habits.of(route)));
         let mangles = habit.mangles;
         if let Some(route) = route.filter(|_| response.status == 200 || !habit.added.is_empty()) {
             self.habits.learn(

@@ -1,6 +1,7 @@
 //! A request's trip to the origin, up to the headers of its response.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::deliver::with_age;
 use super::lookup::Found;
@@ -29,6 +30,7 @@ pub(super) struct Fetch {
     pub caller: Option<u64>,
     /// What it has of the budget.
     pub reserved: usize,
+    pinned: Option<Rc<Held>>,
 }
 
 /// Whose conditions went to the origin.
@@ -62,7 +64,9 @@ impl<M: SharedMemory> Engine<M> {
             return self.call_out_for_client(fetch, replay);
         }
         if let Some(held) = fetch.held.as_ref().filter(|_| fetch.request.can_fill()) {
-            let has_validators = conditional::has_validators(&held.entry.response);
+            // A 304 would show nothing of how the route treats a response now.
+            let has_validators = conditional::has_validators(&held.entry.response)
+                && self.trust.is_current(fetch.request.key.route, &held.entry.meta, now);
             // A 304 or an empty error can only be replaced by a late reply, which passes no filter
             // and cannot be repaired. Where that would show, the request waits for a callout instead.
             if self.habits.are_harmless(fetch.request.key.route) && held.journey().is_plain() {
@@ -85,12 +89,13 @@ impl<M: SharedMemory> Engine<M> {
         now: Instant,
     ) -> Box<Fetch> {
         let held = found.candidate.as_ref().map(|candidate| candidate.held.clone());
-        let held = held.filter(|held| self.store.reserve(held.entry.weight(), now));
+        let held = held.filter(|held| self.store.pin(held, now));
         let is_leading = ticket.is_some_and(|ticket| ticket.is_leading());
         Box::new(Fetch {
             conditions: if is_leading { Conditions::Withheld } else { Conditions::Callers },
             guess: held.as_ref().and_then(|held| held.entry.meta.guess),
-            reserved: held.as_ref().map_or(0, |held| held.entry.weight()),
+            reserved: 0,
+            pinned: held.clone(),
             born: found.sighting.epoch,
             asked_at: now,
             caller: None,
@@ -213,7 +218,7 @@ impl<M: SharedMemory> Engine<M> {
             CacheStatus { origin_status: Some(304), ..CacheStatus::forwarded(fetch.reason) };
         if !conditional::confirms(not_modified, &stored.headers) {
             self.refuse(&mut fetch, 200, Detail::Status, clocks.now);
-            return Some((stored, explained.because(Detail::Status)));
+            return Some((with_age(&stored, Duration::ZERO), explained.because(Detail::Status)));
         }
         Some(self.conclude(fetch, Response { headers, ..stored }, sent, explained, clocks))
     }
@@ -312,6 +317,7 @@ impl<M: SharedMemory> Engine<M> {
 
     pub(super) fn end_fetch(&mut self, fetch: &mut Fetch, ending: Ending, now: Instant) {
         self.store.release(std::mem::take(&mut fetch.reserved));
+        fetch.pinned.take().inspect(|held| self.store.unpin(held));
         self.give_up_grant(&mut fetch.request, ending, now);
         self.land(fetch.ticket.take(), ending, now);
     }

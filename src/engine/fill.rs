@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::fetch::Fetch;
-use super::trace::Filled;
+use super::trace::{Earlier, Filled};
 use super::{Action, Chunk, Engine, Exchange, Stream};
 use crate::config::Rule;
 use crate::message::{Headers, Response};
@@ -77,6 +77,7 @@ impl Draft {
             is_credentialed: credentials != Credentials::None,
             is_per_caller: key.is_per_caller,
             asked_at,
+            filled_at: asked_at,
             born,
             luck,
             ..Meta::default()
@@ -102,6 +103,7 @@ impl Draft {
         let Some(held) = held else { return };
         let (meta, old) = (&mut self.entry.meta, &held.entry.meta);
         (meta.sent, meta.rewrite, meta.guess) = (old.sent.clone(), old.rewrite.clone(), guess);
+        meta.filled_at = old.filled_at;
         self.journey = held.journey();
     }
 
@@ -207,7 +209,7 @@ impl<M: SharedMemory> Engine<M> {
                 &draft.entry.response.headers,
             )
         {
-            self.callouts.confirm(fetch.request.key.route, guess);
+            self.trust.confirm(fetch.request.key.route, guess);
         }
         let may_be_substituted = conditional::has_validators(&draft.entry.response)
             || !draft.lifespan.on_error.is_zero();
@@ -277,9 +279,8 @@ impl<M: SharedMemory> Engine<M> {
             Some(_) => {}
             None => self.note_size(&fetch, body.len() as u64),
         }
+        let earlier = fetch.held.as_deref().and_then(|held| Earlier::new(held, &draft.entry));
         let stored = self.store_draft(&mut fetch, draft, body.into(), now).ok()?;
-        let earlier = fetch.held.filter(|held| held.journey().is_traced);
-        let earlier = earlier.map(|held| held.entry.meta.rewrite.clone().unwrap_or_default());
         (!fetch.request.is_shadow()).then(|| {
             Stream::Filled(Box::new(Filled { request: fetch.request, stored, earlier, outfit }))
         })
@@ -338,19 +339,26 @@ impl<M: SharedMemory> Engine<M> {
         self.count(metric, Some(&fetch.request.rule));
         let is_partial = matches!(detail, Detail::Head | Detail::RequestNoStore)
             || matches!(status, 206 | 304 | 416);
-        let is_lagging = detail == Detail::Outdated && status == 200;
-        if let Some(held) = fetch.held.take().filter(|_| !is_partial && !is_lagging) {
+        // Neither a lagging replica nor the cache's own trouble says anything against the entry.
+        let is_inconclusive = detail == Detail::Outdated && status == 200
+            || matches!(detail, Detail::NoMemory | Detail::StoreError);
+        if let Some(held) = fetch.held.take().filter(|_| !is_partial && !is_inconclusive) {
             let removed = self.store.remove(&held, now);
             self.tolerate(removed);
         }
-        let is_fenced = || self.store.may_be_fenced(&fetch.request.key.url, fetch.born) == Ok(true);
+        let is_fenced = || {
+            self.store.was_tag_purged_since(fetch.born)
+                || self.store.is_fenced(&fetch.request.key.url, fetch.born) == Ok(true)
+        };
         let ending = if is_partial || detail == Detail::Outdated && is_fenced() {
             Ending::Abandoned
         } else {
             // What one caller's credentials got says nothing of what others will get.
             let is_personal =
                 fetch.request.credentials != Credentials::None || matches!(status, 401 | 403);
-            Ending::Unshareable { mark: !is_personal && metric != Metric::Outdated }
+            Ending::Unshareable {
+                mark: !is_personal && !is_inconclusive && detail != Detail::Outdated,
+            }
         };
         self.end_fetch(fetch, ending, now);
         detail

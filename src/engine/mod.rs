@@ -46,8 +46,10 @@ use crate::config::{Config, Rule};
 use crate::local_reply::Habits;
 use crate::metrics::Metric;
 use crate::origin::health::Health;
+use crate::origin::trust::Trust;
 use crate::request::Fingerprint;
 use crate::store::{Budget, Partition, QueueId, SharedMemory, Store, StoreError};
+use crate::time::Instant;
 
 /// What a worker needs to start.
 pub struct Setup<M> {
@@ -60,6 +62,8 @@ pub struct Setup<M> {
     /// This engine's own.
     pub queue: QueueId,
     pub seed: u64,
+    /// When Envoy gave the worker this config.
+    pub configured_at: Instant,
 }
 
 pub struct Engine<M> {
@@ -73,6 +77,7 @@ pub struct Engine<M> {
     detours: detour::Detours,
     habits: Habits,
     health: Health,
+    trust: Trust,
     reporting: tick::Reporting,
     uploads: upload::Uploads,
     tiers: tier::Tiers,
@@ -128,7 +133,7 @@ enum Stream {
 
 impl<M: SharedMemory> Engine<M> {
     pub fn new(setup: Setup<M>) -> Result<Self, StoreError> {
-        let Setup { config, memory, plugin_name, node, queue, seed } = setup;
+        let Setup { config, memory, plugin_name, node, queue, seed, configured_at } = setup;
         let mut rng = fastrand::Rng::with_seed(seed);
         let name = config.name.as_ref().map_or(plugin_name.as_slice(), |name| name.as_bytes());
         let store =
@@ -152,6 +157,7 @@ impl<M: SharedMemory> Engine<M> {
             detours: detour::Detours::default(),
             habits: Habits::default(),
             health: Health::default(),
+            trust: Trust::new(configured_at),
             reporting: tick::Reporting::new(&config),
             uploads: upload::Uploads::default(),
             tiers: tier::Tiers::new(&config, &store),
@@ -191,9 +197,7 @@ impl<M: SharedMemory> Engine<M> {
                 return Flow::Pause;
             }
             // Envoy has answered a parked request itself, as on an idle time-out.
-            Some(parked @ (Stream::Waiting(_) | Stream::Calling)) => {
-                self.forget(stream, parked, exchange)
-            }
+            Some(parked @ (Stream::Waiting(_) | Stream::Calling)) => self.forget(parked, exchange),
             other => other,
         };
         self.advance(stream, next);
@@ -228,22 +232,17 @@ impl<M: SharedMemory> Engine<M> {
     pub fn handle_end(&mut self, stream: StreamId, exchange: &impl Exchange) {
         self.set_precedent(stream, exchange);
         if let Some(state) = self.streams.remove(&stream) {
-            self.forget(stream, state, exchange);
+            self.forget(state, exchange);
         }
     }
 
-    fn forget(
-        &mut self,
-        stream: StreamId,
-        state: Stream,
-        exchange: &impl Exchange,
-    ) -> Option<Stream> {
+    fn forget(&mut self, state: Stream, exchange: &impl Exchange) -> Option<Stream> {
         match state {
-            Stream::Waiting(parked) => self.waiting.leave(parked.flight, stream),
+            Stream::Waiting(parked) => self.waiting.leave(&parked),
             Stream::Fetching(fetch) => self.abandon(*fetch, exchange.now()),
             Stream::Filling(fill) => self.abandon(fill.fetch, exchange.now()),
             Stream::Filled(filled) => self.trace(&filled, exchange),
-            Stream::Shadowing(comparison) => self.store.release(comparison.weight()),
+            Stream::Shadowing(comparison) => self.store.unpin(&comparison.held),
             Stream::Uploading(upload) => self.store.release(upload.weight()),
             Stream::Passing(_)
             | Stream::Replied(_)

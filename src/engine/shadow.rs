@@ -19,16 +19,10 @@ use crate::time::Instant;
 /// A hit that was not served, being checked against what the origin sends instead.
 pub(super) struct Comparison {
     rule: Rc<ActiveRule>,
-    held: Rc<Held>,
+    pub held: Rc<Held>,
     is_same_caller: bool,
     /// How much of the body has matched so far.
     matched: usize,
-}
-
-impl Comparison {
-    pub fn weight(&self) -> usize {
-        self.held.entry.weight()
-    }
 }
 
 impl<M: SharedMemory> Engine<M> {
@@ -60,7 +54,7 @@ impl<M: SharedMemory> Engine<M> {
                 let is_same_caller = held.entry.meta.caller == Some(caller);
                 let comparison =
                     Comparison { rule: request.rule.clone(), held, is_same_caller, matched: 0 };
-                (request.can_fill() && self.store.reserve(comparison.weight(), now))
+                (request.can_fill() && self.store.pin(&comparison.held, now))
                     .then(|| Stream::Shadowing(Box::new(comparison)))
             }
             _ => {
@@ -111,7 +105,7 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     fn end_comparison(&mut self, comparison: &Comparison, differs: bool) -> Option<Stream> {
-        self.store.release(comparison.weight());
+        self.store.unpin(&comparison.held);
         if differs {
             let metric = match comparison.is_same_caller {
                 true => Metric::ShadowMismatchesSameCaller,

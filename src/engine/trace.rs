@@ -6,16 +6,36 @@ use super::{Engine, Exchange};
 use crate::origin::replay::{Trace, name_hash};
 use crate::origin::{agreement, carry_over};
 use crate::request::caller;
-use crate::store::{Journey, Purge, Rewrite, Selector, SharedMemory, StoreError, Stored};
+use crate::store::{
+    Entry, Held, Journey, Purge, Rewrite, Selector, SharedMemory, StoreError, Stored,
+};
 use crate::time::Instant;
 
 pub(super) struct Filled {
     pub request: Request,
     pub stored: Stored,
-    /// How the entry that it replaced was fetched.
-    pub earlier: Option<Rewrite>,
+    pub earlier: Option<Earlier>,
     /// Of the response as it left this filter; `None` if unknown or of no interest.
     pub outfit: Option<u64>,
+}
+
+/// How the entry that a fill replaced had been fetched.
+pub(super) struct Earlier {
+    rewrite: Rewrite,
+    filled_at: Instant,
+    has_other_cors: bool,
+}
+
+impl Earlier {
+    pub fn new(held: &Held, fill: &Entry) -> Option<Self> {
+        let Entry { meta, response } = &*held.entry;
+        held.journey().is_traced.then(|| Self {
+            rewrite: meta.rewrite.clone().unwrap_or_default(),
+            filled_at: meta.filled_at,
+            has_other_cors: !carry_over::cors(&response.headers)
+                .eq(carry_over::cors(&fill.response.headers)),
+        })
+    }
 }
 
 impl<M: SharedMemory> Engine<M> {
@@ -34,9 +54,27 @@ impl<M: SharedMemory> Engine<M> {
     ) -> Result<(), StoreError> {
         let Filled { request, stored, earlier, outfit } = filled;
         let Trace { mut rewrite, set, removed, timeout } = trace;
-        if earlier.as_ref().is_some_and(|earlier| earlier.contradicts(&rewrite)) {
-            return self.suspend_route(request, exchange.now());
+        let route = request.key.route;
+        if let Some(earlier) = earlier {
+            let is_other_resource = earlier.rewrite.contradicts(&rewrite);
+            // Otherwise the key tells routes apart, and it is the route that has changed.
+            let is_up_to_caller = !request.key.has_named_route()
+                || request
+                    .headers
+                    .iter()
+                    .any(|(_, value)| Some(value) == rewrite.authority.as_deref());
+            if is_other_resource
+                && is_up_to_caller
+                && !self.trust.predates_config(earlier.filled_at)
+            {
+                return self.suspend_route(request, exchange.now());
+            }
+            let has_changed = is_other_resource
+                || earlier.has_other_cors
+                || earlier.rewrite.edits != rewrite.edits;
+            self.trust.note_check(route, has_changed, request.arrived);
         }
+        set.iter().for_each(|(name, _)| self.trust.note_overwritten(route, name));
         if let Some(edits) = rewrite.edits {
             let caller = caller(&request.headers, &request.rule, exchange, &exchange.peer());
             agreement::witness(self.store.shared(), edits, &set, caller)?;

@@ -11,14 +11,21 @@ use crate::metrics::Metric;
 use crate::store::{Ending, FlightKey, QueueId, SharedMemory, Ticket};
 use crate::time::{Clocks, Instant};
 
-/// On one worker. Any more go to the origin.
-const MAX_PARKED: usize = 65_536;
+/// What waiting requests may hold on one worker. Any more go to the origin.
+const MAX_PARKED_BYTES: usize = 32 << 20;
 /// Envoy nests the replies of one callback, and a few hundred overflow the VM's stack.
 const BATCH: usize = 32;
 
 pub(super) struct Parked {
     request: Request,
-    pub flight: FlightKey,
+    flight: FlightKey,
+}
+
+impl Parked {
+    fn weight(&self) -> usize {
+        let Request { headers, key, .. } = &self.request;
+        size_of::<Self>() + headers.byte_size() + 24 * headers.len() + 2 * key.as_bytes().len()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +38,7 @@ enum Message {
 pub(super) struct Waiting {
     pub queue: QueueId,
     flights: BTreeMap<FlightKey, Group>,
-    parked: usize,
+    parked_bytes: usize,
     /// Streams whose wait is over, and why; `None` for a deadline.
     woken: VecDeque<(StreamId, Option<Ending>)>,
     has_chores_due: bool,
@@ -51,25 +58,25 @@ impl Waiting {
         Self {
             queue,
             flights: BTreeMap::new(),
-            parked: 0,
+            parked_bytes: 0,
             woken: VecDeque::new(),
             has_chores_due: false,
         }
     }
 
     pub fn has_room(&self) -> bool {
-        self.parked + self.woken.len() < MAX_PARKED
+        self.parked_bytes < MAX_PARKED_BYTES
     }
 
-    pub fn leave(&mut self, flight: FlightKey, stream: StreamId) {
-        if self.flights.get_mut(&flight).is_some_and(|group| group.streams.remove(&stream)) {
-            self.parked -= 1;
+    pub fn leave(&mut self, parked: &Parked) {
+        self.parked_bytes -= parked.weight();
+        if let Some(group) = self.flights.get_mut(&parked.flight) {
+            group.streams.remove(&parked.request.stream);
         }
     }
 
     fn wake(&mut self, flight: FlightKey, ending: Ending) {
         let streams = self.flights.remove(&flight).unwrap_or_default().streams;
-        self.parked -= streams.len();
         self.woken.extend(streams.into_iter().map(|stream| (stream, Some(ending))));
     }
 }
@@ -81,8 +88,9 @@ impl<M: SharedMemory> Engine<M> {
         let group = self.waiting.flights.entry(flight).or_default();
         group.streams.insert(request.stream);
         group.deadline = Some(group.deadline.map_or(deadline, |earliest| earliest.min(deadline)));
-        self.waiting.parked += 1;
-        self.streams.insert(request.stream, Stream::Waiting(Box::new(Parked { request, flight })));
+        let parked = Box::new(Parked { request, flight });
+        self.waiting.parked_bytes += parked.weight();
+        self.streams.insert(parked.request.stream, Stream::Waiting(parked));
     }
 
     /// Ends a fetch, and tells the workers that have requests waiting for it.
@@ -121,7 +129,10 @@ impl<M: SharedMemory> Engine<M> {
         for _ in 0..BATCH {
             let Some((stream, ending)) = self.waiting.woken.pop_front() else { break };
             match self.streams.remove(&stream) {
-                Some(Stream::Waiting(parked)) => self.resume(parked.request, ending, now),
+                Some(Stream::Waiting(parked)) => {
+                    self.waiting.leave(&parked);
+                    self.resume(parked.request, ending, now);
+                }
                 other => self.advance(stream, other),
             }
         }
@@ -176,7 +187,6 @@ impl<M: SharedMemory> Engine<M> {
                     _ => now,
                 };
                 for stream in group.streams.extract_if(.., |stream| deadline(stream) <= now) {
-                    self.waiting.parked -= 1;
                     self.waiting.woken.push_back((stream, None));
                 }
                 group.deadline = group.streams.iter().map(deadline).min();

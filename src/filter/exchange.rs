@@ -41,6 +41,12 @@ fn map(encoded: impl Into<Vec<u8>>) -> Headers {
     Headers::decode(encoded.into()).unwrap_or_default()
 }
 
+/// Envoy keeps a number as a double, in which large ids that are close together become one.
+fn may_be_rounded(claim: &[u8]) -> bool {
+    let number = claim.try_into().map(f64::from_le_bytes);
+    number.is_ok_and(|number| (2_f64.powi(53)..=2_f64.powi(64)).contains(&number.abs()))
+}
+
 impl Surroundings for Callback {
     fn route(&self) -> &[u8] {
         self.route.get_or_init(|| abi::property(b"xds\0route_name").unwrap_or_default())
@@ -77,6 +83,9 @@ impl Surroundings for Callback {
         let mut parts = Parts::default();
         for claims in payloads.into_iter().map(|(_, payload)| map(payload)) {
             if let Some(value) = claims.get(name).filter(|value| !value.is_empty()) {
+                if may_be_rounded(value) {
+                    return None;
+                }
                 parts.push_optional(claims.get("iss"));
                 parts.push(value);
             }

@@ -7,16 +7,17 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType};
 
-use super::abi;
+use super::abi::{self, Clock};
 use super::exchange::Callback;
 use super::stream::Stream;
 use super::worker::{Worker, callout_result};
 use crate::config::{Config, ConfigError};
 use crate::engine::{Exchange, StreamId, TICK};
+use crate::time::Instant;
 
 pub struct Root {
     id: u32,
-    config: Option<Rc<Config>>,
+    config: Option<(Rc<Config>, Instant)>,
     /// Started by the first request or tick. Envoy also configures a throwaway VM, which gets
     /// neither and must leave no trace.
     worker: OnceCell<Option<Rc<RefCell<Worker>>>>,
@@ -30,7 +31,8 @@ impl Root {
     fn worker(&self) -> Option<&Rc<RefCell<Worker>>> {
         let start = || {
             hostcalls::set_effective_context(self.id).ok()?;
-            Some(Rc::new(RefCell::new(Worker::start(self.config.clone()?)?)))
+            let (config, configured_at) = self.config.clone()?;
+            Some(Rc::new(RefCell::new(Worker::start(config, configured_at)?)))
         };
         self.worker.get_or_init(start).as_ref()
     }
@@ -77,7 +79,8 @@ impl RootContext for Root {
     fn on_configure(&mut self, len: usize) -> bool {
         match load(&abi::buffer(BufferType::PluginConfiguration, len)) {
             Ok(config) => {
-                self.config = Some(Rc::new(config));
+                self.config =
+                    Some((Rc::new(config), Instant::from_nanos(abi::nanos(Clock::Monotonic))));
                 self.set_tick_period(TICK);
             }
             Err(error) => log::error!("hotcache config rejected: {error}"),

@@ -15,6 +15,7 @@ use crate::config::Config;
 use crate::engine::{Action, Callout, CalloutId, CalloutResult, Engine, Exchange, Setup, StreamId};
 use crate::semantics::is_origin_failure;
 use crate::store::QueueId;
+use crate::time::Instant;
 
 pub struct Worker {
     pub engine: Engine<SharedData>,
@@ -28,7 +29,7 @@ pub struct Worker {
 
 impl Worker {
     /// Must run in the root context, which is the one that Envoy then tells of queued messages.
-    pub fn start(config: Rc<Config>) -> Option<Self> {
+    pub fn start(config: Rc<Config>, configured_at: Instant) -> Option<Self> {
         let text = |path: &[u8]| abi::property(path).unwrap_or_default();
         let queue = QueueId(
             hostcalls::register_shared_queue(&format!("hotcache.{:x}", abi::random())).ok()?,
@@ -42,6 +43,7 @@ impl Worker {
             node: node.map_or_else(|| "envoy".into(), |id| String::from_utf8_lossy(&id).into()),
             queue,
             seed: abi::random(),
+            configured_at,
         };
         let engine =
             Engine::new(setup).inspect_err(|error| log::error!("not caching: {error}")).ok()?;

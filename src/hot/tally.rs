@@ -17,8 +17,8 @@ use crate::url::Url;
 const SPREADABLE_KEYS: usize = 2048;
 const MAX_TABLE: usize = 256;
 const MIN_TABLE: usize = 8;
-/// Only the start of a URL is ever shown.
-const KEPT_TARGET_LEN: usize = 256;
+/// Of a host and of a path. Only the start of a URL is ever shown.
+const KEPT_LEN: usize = 256;
 
 pub(super) struct Candidate {
     pub rule: usize,
@@ -127,7 +127,9 @@ impl Tally {
 }
 
 fn shorten(url: &Url) -> Url {
-    url.with_target(url.target().get(..KEPT_TARGET_LEN).unwrap_or(url.target()))
+    let [host, target] =
+        [url.host(), url.target()].map(|part| part.get(..KEPT_LEN).unwrap_or(part));
+    Url::new(host, target)
 }
 
 fn note_extreme(top: &mut BTreeMap<u64, Extreme>, rule: &str, id: u64, url: &Url, amount: u64) {

@@ -51,7 +51,7 @@ pub fn dress(
     let names: BTreeSet<&[u8]> =
         stored.iter().chain(origins.iter()).map(|(name, _)| name).collect();
     for name in names.into_iter().filter(|name| differs(name) && !is_of_this_version(name)) {
-        let is_cors = name.starts_with(b"access-control-");
+        let is_cors = is_cors(name);
         let is_explained = match (stored.contains(name), answer.contains(name)) {
             (true, true) if name == b"vary" => {
                 let is_new =
@@ -81,6 +81,14 @@ pub fn dress(
     }
     let is_certain = is_not_modified || unexplained.as_bytes().is_empty();
     Some(Dressed { headers, unexplained: (!is_certain).then(|| unexplained.digest().short()) })
+}
+
+fn is_cors(name: &[u8]) -> bool {
+    name.starts_with(b"access-control-")
+}
+
+pub fn cors(response: &Headers) -> impl Iterator<Item = (&[u8], &[u8])> {
+    response.iter().filter(|(name, _)| is_cors(name))
 }
 
 /// Whether a real fill has the names that were guessed for it.

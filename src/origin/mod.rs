@@ -4,3 +4,4 @@ pub mod agreement;
 pub mod carry_over;
 pub mod health;
 pub mod replay;
+pub mod trust;

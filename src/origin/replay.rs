@@ -71,6 +71,9 @@ impl Trace {
             (path, target.get(path.len()..).unwrap_or_default())
         };
         let (old, new) = (split(before.get(":path")?), split(after.get(":path")?));
+        let sets_own_timeout = before
+            .iter()
+            .any(|(name, _)| name.starts_with(b"x-envoy-") && name.ends_with(b"-timeout-ms"));
         let mut trace = Self {
             rewrite: Rewrite {
                 authority: changed(before.get(":authority")?, after.get(":authority")?),
@@ -78,7 +81,10 @@ impl Trace {
                 query: changed(old.1, new.1),
                 edits: None,
             },
-            timeout: after.number("x-envoy-expected-rq-timeout-ms").map(Duration::from_millis),
+            timeout: after
+                .number("x-envoy-expected-rq-timeout-ms")
+                .filter(|_| !sets_own_timeout)
+                .map(Duration::from_millis),
             ..Self::default()
         };
         if !lasting(before).eq(lasting(after)) {

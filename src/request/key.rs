@@ -152,6 +152,10 @@ impl Key {
         self.parts.as_bytes()
     }
 
+    pub fn has_named_route(&self) -> bool {
+        !self.route_name.is_empty()
+    }
+
     pub fn cluster(&self) -> &[u8] {
         self.as_bytes().get(self.cluster.clone()).unwrap_or_default()
     }

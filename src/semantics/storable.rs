@@ -42,10 +42,9 @@ pub fn check(
     Err(refusal)
 }
 
-/// A body that ends when its connection does looks complete even if it was cut short. A content
-/// coding has an end of its own.
+/// A body that ends when its connection does looks complete even if it was cut short.
 fn ends_by_closing(status: u16, headers: &Headers) -> bool {
-    let framing = ["content-length", "transfer-encoding", "content-encoding"];
+    let framing = ["content-length", "transfer-encoding"];
     status != 204
         && headers.list("connection").any(|option| option.eq_ignore_ascii_case(b"close"))
         && !framing.iter().any(|name| headers.contains(name))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::WorkerClaim;
 use super::shared::signed;
-use super::{SharedMemory, Store, StoreError};
+use super::{Held, SharedMemory, Store, StoreError};
 use crate::config::{Config, Rule};
 use crate::digest::Digest;
 use crate::time::Instant;
@@ -128,6 +128,19 @@ impl<M: SharedMemory> Store<M> {
 
     pub fn release(&mut self, bytes: usize) {
         self.budget.in_flight -= signed(bytes);
+    }
+
+    /// Reserves room for an entry that is kept in hand, once however many requests keep it.
+    pub fn pin(&mut self, held: &Held, now: Instant) -> bool {
+        let has_room = held.pins.get() > 0 || self.reserve(held.entry.weight(), now);
+        held.pins.update(|pins| pins + u32::from(has_room));
+        has_room
+    }
+
+    pub fn unpin(&mut self, held: &Held) {
+        if held.pins.replace(held.pins.get().saturating_sub(1)) == 1 {
+            self.release(held.entry.weight());
+        }
     }
 
     fn held_locally(&self) -> i64 {

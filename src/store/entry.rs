@@ -32,7 +32,9 @@ pub struct Meta {
     pub terms: Terms,
     /// When the origin was asked.
     pub asked_at: Instant,
-    /// The purge epoch at that moment.
+    /// When a real request last fetched it. Callouts leave this as it is.
+    pub filled_at: Instant,
+    /// The purge epoch when the origin was asked.
     pub born: u64,
     pub version: Option<u64>,
     pub tags: Vec<Tag>,

@@ -44,9 +44,19 @@ pub(super) struct Flight {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum State {
-    Fetching { lease: u32, since: Instant, born: u64, is_retry: bool, watchers: Vec<QueueId> },
+    Fetching { lease: u32, since: Instant, born: u64, turn: Turn, watchers: Vec<QueueId> },
     Unshareable,
     Failed { status: u16, at: Instant, was_retry: bool, has_retry_after: bool },
+}
+
+/// Why a flight began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Turn {
+    First,
+    /// The one before failed.
+    Retry,
+    /// A purge may have overtaken the one before.
+    Takeover,
 }
 
 /// What a request wants of a flight.
@@ -136,12 +146,11 @@ impl<M: SharedMemory> Store<M> {
             }
             bucket.flights.retain(|flight| flight.until > now);
             let current = bucket.flights.iter_mut().find(|found| found.hash == hash);
-            let (is_retry, watchers) = match self.join(current, flight, key, intent, now)? {
+            let (turn, watchers) = match self.join(current, flight, key, intent, now)? {
                 Joined::Settled(claim) => return Ok(claim),
-                Joined::Lead { is_retry, watchers } => (is_retry, watchers),
+                Joined::Lead { turn, watchers } => (turn, watchers),
             };
-            let state =
-                State::Fetching { lease, since: now, born: sighting.epoch, is_retry, watchers };
+            let state = State::Fetching { lease, since: now, born: sighting.epoch, turn, watchers };
             let is_listed = bucket.post(Flight { hash, until: now + LEASE, state });
             Ok(Claim::Go(Ticket { flight, lease: is_listed.then_some(lease) }))
         })?;
@@ -164,13 +173,17 @@ impl<M: SharedMemory> Store<M> {
             Intent::Refresh => None,
             Intent::Answer(waiter) => Some(waiter),
         };
-        let mut inherited = Vec::new();
+        let was_let_down = waiter.is_some_and(|waiter| waiter.let_down_since.is_some());
+        let (mut turn, mut inherited) =
+            (if was_let_down { Turn::Retry } else { Turn::First }, Vec::new());
         match (current.map(|flight| &mut flight.state), waiter) {
-            // Waiting for a fetch that a purge has overtaken would gain nothing.
-            (Some(State::Fetching { born, watchers, .. }), _)
-                if self.may_be_fenced(&key.url, *born)? =>
+            // Waiting for a fetch that a purge has overtaken would gain nothing. Purges by tag are
+            // mostly of other keys, and a stream of them must not end coalescing.
+            (Some(State::Fetching { born, turn: earlier, watchers, .. }), _)
+                if *earlier != Turn::Takeover && self.was_tag_purged_since(*born)
+                    || self.is_fenced(&key.url, *born)? =>
             {
-                inherited.clone_from(watchers);
+                (turn, inherited) = (Turn::Takeover, watchers.clone());
             }
             (Some(State::Fetching { .. }), None) => {
                 return Ok(Joined::Settled(Claim::Wait(flight)));
@@ -197,10 +210,7 @@ impl<M: SharedMemory> Store<M> {
         }
         Ok(match waiter {
             Some(waiter) if !waiter.may_lead => alone,
-            _ => Joined::Lead {
-                is_retry: waiter.is_some_and(|waiter| waiter.let_down_since.is_some()),
-                watchers: inherited,
-            },
+            _ => Joined::Lead { turn, watchers: inherited },
         })
     }
 
@@ -216,9 +226,7 @@ impl<M: SharedMemory> Store<M> {
             let current =
                 bucket.flights.iter().find(|found| found.hash == hash && found.until > now);
             let (was_retry, watchers) = match current {
-                Some(Flight {
-                    state: State::Fetching { lease, is_retry, watchers, .. }, ..
-                }) => {
+                Some(Flight { state: State::Fetching { lease, turn, watchers, .. }, .. }) => {
                     if ticket.lease != Some(*lease) {
                         // Another's flight goes on, but its waiters may find what they need.
                         return Ok(if ending == Ending::Stored {
@@ -227,7 +235,7 @@ impl<M: SharedMemory> Store<M> {
                             Vec::new()
                         });
                     }
-                    (*is_retry, watchers.clone())
+                    (*turn == Turn::Retry, watchers.clone())
                 }
                 Some(Flight { state: State::Unshareable, until, .. }) => {
                     let is_waning = *until < now + UNSHAREABLE_FOR / 2;
@@ -278,7 +286,7 @@ impl<M: SharedMemory> Store<M> {
 
 enum Joined {
     Settled(Claim),
-    Lead { is_retry: bool, watchers: Vec<QueueId> },
+    Lead { turn: Turn, watchers: Vec<QueueId> },
 }
 
 impl Flight {

@@ -27,6 +27,7 @@ pub struct Held {
     pub(super) record: Record,
     /// The record's count, and this worker's hits since.
     pub(super) hits: Cell<u32>,
+    pub(super) pins: Cell<u32>,
 }
 
 impl Held {
@@ -182,7 +183,8 @@ impl<M: SharedMemory> Store<M> {
                 return Ok(None);
             }
             let hits = Cell::new(known.map_or(0, Held::hits).max(record.hits.into()));
-            let held = Held { entry, is_soft_purged: purged.is_some(), record, hits };
+            let held =
+                Held { entry, is_soft_purged: purged.is_some(), record, hits, pins: Cell::new(0) };
             return Ok(Some(Lookup { held: Some(Rc::new(held)), sighting }));
         }
         Ok(Some(Lookup { held: None, sighting }))
@@ -212,7 +214,13 @@ impl<M: SharedMemory> Store<M> {
                     self.check(&mut record, &entry.meta, now)?
             {
                 let (entry, hits) = (Rc::new(entry), Cell::new(record.hits.into()));
-                variants.push(Held { entry, is_soft_purged: purged.is_some(), record, hits });
+                variants.push(Held {
+                    entry,
+                    is_soft_purged: purged.is_some(),
+                    record,
+                    hits,
+                    pins: Cell::new(0),
+                });
             }
         }
         self.report_changes()?;

@@ -181,11 +181,14 @@ impl<M: SharedMemory> Store<M> {
         self.strongest_mark(&meta.url, &meta.tags, meta.born, checked)
     }
 
-    /// Whether a fetch of `url` that began in the epoch `born` might not be stored. Its tags are
-    /// not known yet, so any purge by tag counts.
-    pub fn may_be_fenced(&self, url: &Url, born: u64) -> Result<bool, StoreError> {
-        Ok(self.ledger.seen.tag_epoch > born
-            || self.strongest_mark(url, &[], born, born)?.is_some())
+    /// Whether a purge of `url`, or of a prefix of it, came after the epoch `born`.
+    pub fn is_fenced(&self, url: &Url, born: u64) -> Result<bool, StoreError> {
+        Ok(self.strongest_mark(url, &[], born, born)?.is_some())
+    }
+
+    /// A fetch's tags are not known until it is answered, so any such purge may have fenced it.
+    pub fn was_tag_purged_since(&self, born: u64) -> bool {
+        self.ledger.seen.tag_epoch > born
     }
 
     fn strongest_mark(

@@ -77,7 +77,9 @@ impl Worker {
         seed: u64,
     ) -> Result<Self, StoreError> {
         let (plugin_name, node) = (Self::PLUGIN.into(), "test".into());
-        let engine = Engine::new(Setup { config, memory, plugin_name, node, queue, seed })?;
+        let configured_at = clock.read().now;
+        let engine =
+            Engine::new(Setup { config, memory, plugin_name, node, queue, seed, configured_at })?;
         Ok(Self { engine, queue, clock, route, streams: BTreeMap::new(), outgoing: Vec::new() })
     }
 

@@ -99,3 +99,10 @@ fn no_store_keeps_a_response_out_and_only_if_cached_spares_the_origin() {
     assert_eq!(proxy.get("/", &["cache-control: only-if-cached"]).status, 504);
     assert_eq!(proxy.asked.len(), 1);
 }
+
+#[test]
+fn a_bound_near_the_largest_duration_is_refused() {
+    let answer =
+        Proxy::with_rule("").get("/", &["x-staleness-bound: 18446744073709551615s 1000ms"]);
+    assert_eq!(answer.status, 400);
+}

@@ -1,5 +1,6 @@
 //! The rules of HTTP caching, by topic, as a client and an origin see them.
 
+mod callouts;
 mod conditionals;
 mod credentials;
 mod demands;

@@ -11,8 +11,8 @@ use super::model::{Broken, Model, Promise};
 use super::scenario::{Document, MEMORY, Section, Setting};
 use crate::fake::{Memory, Worker};
 
-/// What an entry takes in its bucket.
-const RECORD_LEN: usize = 72;
+/// What an entry takes in its bucket, with padding.
+const RECORD_LEN: usize = 108;
 
 pub struct Audit {
     memory: Memory,

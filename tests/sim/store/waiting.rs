@@ -69,3 +69,29 @@ fn a_failure_costs_the_origin_one_retry() {
     assert_eq!(outcomes[1..], ["fwd=uri-miss; collapsed; detail=origin-error"; 4]);
     assert_eq!(proxy.asked.len(), 2);
 }
+
+#[test]
+fn a_stream_of_purges_by_other_tags_does_not_end_coalescing() {
+    let mut proxy = Proxy::with_rule("");
+    for round in 0..20 {
+        proxy.send(round % 2, get("/", &[]), "");
+        proxy.send(0, crate::fake::admin("POST", "/purge?tag=other", &[]), "");
+    }
+    assert_eq!(proxy.asked.len(), 2);
+}
+
+#[test]
+fn many_fetches_of_one_large_entry_do_not_use_up_the_memory_for_fills() {
+    let mut proxy = Proxy::with_rule("refresh: inline");
+    proxy.origin = response(200, &["cache-control: max-age=60"], vec![b'x'; 100_000]);
+    proxy.get("/large", &[]);
+    for _ in 0..100 {
+        proxy.send(0, get("/large", &["cache-control: no-cache"]), "");
+    }
+    while proxy.let_origin_answer() {}
+    assert!(proxy.holds("/large"));
+    assert_eq!(
+        proxy.fill("/", ok(&["cache-control: max-age=60"])).outcome(),
+        "fwd=uri-miss; stored"
+    );
+}

@@ -182,3 +182,18 @@ async fn header_bytes_that_are_not_utf8_pass_and_are_stored_unchanged() {
         named(b"caf\xe9").header(name, b"\xff\xfe=\x80").await.assert_status(200);
     }
 }
+
+#[tokio::test]
+async fn a_header_that_the_route_computes_is_never_another_callers() {
+    let origin = versions(FRESH).await;
+    let greeting =
+        json!({"response_headers_to_add": added_headers(&[("x-hello", "%REQ(x-name)%")])});
+    let routes = [merged(route("/", ORIGIN), greeting)];
+    let envoy = Envoy::builder().origin(&origin).routes(routes).config("").start().await;
+    envoy.get("/a").header("x-name", "bobby").await.assert_stored();
+
+    for worker in envoy.workers_http2().await {
+        worker.get("/a").header("x-name", "bob").await.assert_hit().assert_header("x-hello", "bob");
+        worker.get("/a").await.assert_hit().assert_no_header("x-hello");
+    }
+}

@@ -293,3 +293,26 @@ async fn a_refresh_that_hangs_or_is_cancelled_by_a_config_push_is_tried_again() 
     envoy.push("fetch_timeout: 2s").await;
     until_hit(envoy.get("/a"), "new").await;
 }
+
+#[tokio::test]
+async fn a_caller_cannot_get_a_header_that_the_route_overwrites_into_a_refresh() {
+    let origin = Origin::start(|seen| {
+        Reply::ok(seen.header("x-tenant").unwrap().to_owned()).cache_control(BRIEF)
+    })
+    .await;
+    let overwrite = json!({"request_headers_to_add": [{
+        "header": {"key": "x-tenant", "value": "public"},
+        "append_action": "OVERWRITE_IF_EXISTS_OR_ADD",
+    }]});
+    let routes = [merged(route("/", ORIGIN), overwrite)];
+    let envoy = Envoy::builder().origin(&origin).routes(routes).config("").start().await;
+    for (index, worker) in envoy.workers_http2().await.iter().enumerate() {
+        worker.get(&format!("/ordinary/{index}")).await.assert_stored();
+    }
+    envoy.get("/a").header("x-tenant", "public").await.assert_stored();
+    expire().await;
+
+    envoy.get("/a").header("x-tenant", "acme").await.assert_body("public");
+    until("the entry is refreshed", async || origin.count_for("/a") == 2).await;
+    assert_eq!(origin.last().header("x-tenant"), Some("public"));
+}
