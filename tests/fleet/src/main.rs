@@ -97,8 +97,8 @@ async fn show_all(fleet: &Fleet, origin: &Origin, expected_requests: usize) {
             response.cache_status()
         );
     }
-    println!("   Origin requests so far: {}", origin.count());
-    assert_eq!(origin.count(), expected_requests);
+    println!("   Origin requests so far: {}", origin.count_for(PROFILE));
+    assert_eq!(origin.count_for(PROFILE), expected_requests);
 }
 
 async fn wait_for_version(fleet: &Fleet, version: u64) {
