@@ -48,7 +48,8 @@ impl Budget {
     pub fn new(config: &Config) -> Self {
         let own = |rule: &Rule| Some((Partition::of(rule), signed(rule.memory?.0)));
         let memory = config.memory.0;
-        let one_object = (config.max_object_size.0 + memory / HOT_COPY_DIVISOR).min(memory / 2);
+        // A body of unknown length takes twice its size, because its buffer doubles.
+        let one_object = (2 * config.max_object_size.0 + memory / HOT_COPY_DIVISOR).min(memory / 2);
         Self {
             memory,
             reserved: config.rules.iter().filter_map(own).collect(),
