@@ -29,6 +29,7 @@ pub mod local_reply;
 pub mod message;
 pub mod metrics;
 pub mod origin;
+pub mod projection;
 mod recent;
 pub mod request;
 pub mod semantics;

@@ -104,8 +104,11 @@ impl Matcher {
     }
 
     fn covers(&self, host: &[u8], path: &[u8]) -> bool {
-        self.host.as_ref().is_none_or(|pattern| pattern.matches(host))
-            && self.path.as_ref().is_none_or(|exact| path == exact.as_bytes())
+        self.host.as_ref().is_none_or(|pattern| pattern.matches(host)) && self.covers_path(path)
+    }
+
+    pub(super) fn covers_path(&self, path: &[u8]) -> bool {
+        self.path.as_ref().is_none_or(|exact| path == exact.as_bytes())
             && self.path_prefix.as_ref().is_none_or(|prefix| path.starts_with(prefix.as_bytes()))
             && self.path_regex.as_ref().is_none_or(|regex| regex.matches(path))
     }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use self::blanks::NoBlanks;
-pub use self::documents::{Batch, Projection};
+pub use self::documents::{Batch, Projection, Upstream};
 pub use self::error::{ConfigError, likely_cause};
 use self::matching::RuleIndex;
 pub use self::rule::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Audience, Config, ConfigError, Replicas, Rule, Source, Tier};
+use super::{Audience, Config, ConfigError, Glob, Replicas, Rule, Source, Tier};
 
 const MIN_MEMORY: u64 = 1 << 20;
 const MAX_MEMORY: u64 = 64 << 30;
@@ -87,6 +87,7 @@ fn rule(rule: &Rule, config: &Config) -> Checked {
     if let Some(settings) = &rule.replicas {
         within("replicas", replicas(settings))?;
     }
+    documents(rule)?;
     match &rule.tier {
         Some(name) => {
             require(config.tiers.contains_key(name), "tier", "no such entry under `tiers`")?;
@@ -119,6 +120,26 @@ fn audience(rule: &Rule) -> Checked {
     } else {
         require(rule.identity.is_empty(), "identity", "applies only with `audience: user`")
     }
+}
+
+fn documents(rule: &Rule) -> Checked {
+    let is_usable = |name: &str| {
+        let is_allowed = |c: char| c.is_ascii_graphic() && !"&=#?".contains(c);
+        let is_taken = Glob::any_matches(&rule.key.ignore_query, name.as_bytes())
+            || rule.is_credential_query(name.as_bytes());
+        !name.is_empty() && name.chars().all(is_allowed) && !is_taken
+    };
+    let problem = "must be the name of a query parameter that this rule has no other use for";
+    let fields = rule.projection.as_ref().map(|projection| &projection.query);
+    require(fields.is_none_or(|name| is_usable(name)), "projection.query", problem)?;
+    let Some(batch) = &rule.batch else { return Ok(()) };
+    require(is_usable(&batch.query) && fields != Some(&batch.query), "batch.query", problem)?;
+    require((1..=256).contains(&batch.concurrency), "batch.concurrency", "must be from 1 to 256")?;
+    let (matcher, problem) = (&rule.matcher, "the rule's `match` must cover it");
+    require(matcher.covers_path(batch.path.as_bytes()), "batch.path", problem)?;
+    // A regular expression may well cover the real ids and no made-up one.
+    let is_covered = matcher.path_regex.is_some() || matcher.covers_path(&batch.item.0.fill(b"1"));
+    require(is_covered, "batch.item", problem)
 }
 
 fn source(source: &Source) -> Checked {

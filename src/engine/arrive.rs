@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::request::{Request, Waited};
+use super::request::{Part, Request, Waited};
 use super::{Action, ActiveRule, Edit, Engine, Exchange, Stream, StreamId};
 use crate::admin::api::TOKEN_HEADER;
 use crate::config::{Audience, Mode};
@@ -113,11 +113,13 @@ impl<M: SharedMemory> Engine<M> {
             replica,
             arrived: exchange.now(),
             waited: Waited::default(),
+            part: Part::Whole,
             grant: None,
         };
         let now = request.arrived;
         match request.is_shadow() {
             true => self.shadow(request, exchange, now),
+            false if request.rule.has_documents() => self.serve_documents(request, exchange),
             false => self.serve(request, now),
         }
     }

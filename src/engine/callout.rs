@@ -199,7 +199,9 @@ impl<M: SharedMemory> Engine<M> {
     /// Every [`Action::Call`] must be answered by one of these, unless the engine is dropped.
     pub fn handle_callout(&mut self, id: CalloutId, result: CalloutResult, clocks: Clocks) {
         let was_sent = !matches!(result, CalloutResult::NotSent);
-        if let Some(mut pending) = self.callouts.pending.remove(&id) {
+        if let Some(call) = self.documents.batches.calls.remove(&id) {
+            self.take_item(call, result, clocks);
+        } else if let Some(mut pending) = self.callouts.pending.remove(&id) {
             self.callouts.refreshes -= usize::from(!pending.has_client);
             let is_refresh = !pending.has_client;
             pending.has_client &=

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::lookup::Candidate;
-use super::request::Request;
+use super::request::{Part, Request};
 use super::{Action, Chunk, Engine, Exchange, Stream, StreamId};
 use crate::local_reply::{self, Habit};
 use crate::message::Response;
@@ -71,6 +71,9 @@ impl<M: SharedMemory> Engine<M> {
 
     /// Answers a request that has not been forwarded.
     pub(super) fn reply(&mut self, request: &Request, response: Response, status: CacheStatus) {
+        if let Some(item) = request.item() {
+            return self.answer_item(item, &response, status, request.arrived);
+        }
         let response = self.finish(request, response, status);
         self.send(request.stream, response, Some(request.key.route));
     }
@@ -88,6 +91,9 @@ impl<M: SharedMemory> Engine<M> {
         mut response: Response,
         status: CacheStatus,
     ) -> Response {
+        if let Part::Fields(projection) = &request.part {
+            response = self.project(projection, response, request.arrived);
+        }
         if request.has_conditions || request.has_range {
             response = conditional::narrow(&request.headers, response);
         }

@@ -54,6 +54,9 @@ impl<M: SharedMemory> Engine<M> {
         reason: Forwarded,
         now: Instant,
     ) {
+        if let Some(item) = request.item() {
+            return self.fetch_item(item, request, &found, ticket, reason, now);
+        }
         self.count(Metric::Misses, Some(&request.rule));
         let has_fallback = found
             .candidate
@@ -143,6 +146,7 @@ impl<M: SharedMemory> Engine<M> {
             let would_be_mangled =
                 self.habits.of(fetch.request.key.route).is_some_and(|habit| habit.mangles);
             if !(fetch.request.is_shadow() || needs_late_reply && would_be_mangled)
+                && fetch.request.item().is_none()
                 && let Some((response, explained)) = self.stand_in(&fetch, status, now)
             {
                 self.fail(&mut fetch, status, &headers, clocks);

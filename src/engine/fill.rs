@@ -29,7 +29,7 @@ use crate::time::{Clocks, Instant};
 pub(super) struct Draft {
     pub entry: Entry,
     pub lifespan: Lifespan,
-    journey: Journey,
+    pub journey: Journey,
 }
 
 pub(super) struct Fill {
@@ -104,6 +104,7 @@ impl Draft {
         let (meta, old) = (&mut self.entry.meta, &held.entry.meta);
         (meta.sent, meta.rewrite, meta.guess) = (old.sent.clone(), old.rewrite.clone(), guess);
         meta.filled_at = old.filled_at;
+        meta.is_bare = old.is_bare;
         self.journey = held.journey();
     }
 
@@ -303,6 +304,7 @@ impl<M: SharedMemory> Engine<M> {
                 self.count(Metric::Stores, Some(&request.rule));
                 let ending = match draft.lifespan.answers_until() {
                     Duration::ZERO => Ending::Unshareable { mark: false },
+                    _ if draft.entry.meta.is_bare => Ending::Stored,
                     _ => {
                         self.write_back(&mut fetch.request, &draft, now);
                         Ending::Stored

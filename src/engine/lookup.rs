@@ -58,7 +58,8 @@ impl<M: SharedMemory> Engine<M> {
         if self.store.is_route_suspended(request.key.route, now) {
             return Err(Detail::AmbiguousRoute);
         }
-        let candidate = lookup.held.and_then(|held| {
+        let held = lookup.held.filter(|held| !held.entry.meta.is_bare || request.item().is_some());
+        let candidate = held.and_then(|held| {
             let lifespan = held.entry.lifespan(&request.rule, request.credentials)?;
             let data_age = held.entry.data_age(now);
             let standing = Standing { data_age, lifespan, is_soft_purged: held.is_soft_purged };
@@ -246,6 +247,9 @@ impl<M: SharedMemory> Engine<M> {
 
     /// Forwards a request that cannot use the store just now.
     fn bypass(&mut self, request: &Request, detail: Detail) {
+        if let Some(item) = request.item() {
+            return self.strand(item, request.clone(), request.arrived);
+        }
         self.count(Metric::Bypasses, Some(&request.rule));
         let mut fields = Headers::new();
         let cache_status =

@@ -16,15 +16,22 @@
 
 mod admin;
 mod arrive;
+mod batch;
 mod callout;
 mod deliver;
 mod detour;
+mod documents;
 mod fetch;
 mod fill;
 mod host;
+mod intake;
 mod invalidate;
+mod item;
 mod lookup;
+mod plan;
+mod project;
 mod request;
+mod scout;
 mod shadow;
 mod tick;
 mod tier;
@@ -75,6 +82,7 @@ pub struct Engine<M> {
     waiting: wait::Waiting,
     callouts: callout::Callouts,
     detours: detour::Detours,
+    documents: documents::Documents,
     habits: Habits,
     health: Health,
     trust: Trust,
@@ -155,6 +163,7 @@ impl<M: SharedMemory> Engine<M> {
             waiting: wait::Waiting::new(queue),
             callouts: callout::Callouts::default(),
             detours: detour::Detours::default(),
+            documents: documents::Documents::default(),
             habits: Habits::default(),
             health: Health::default(),
             trust: Trust::new(configured_at),
@@ -186,7 +195,10 @@ impl<M: SharedMemory> Engine<M> {
         let next = match self.streams.remove(&stream) {
             Some(Stream::Passing(pass)) => self.finish_pass(*pass, exchange),
             Some(Stream::Replied(replied)) => self.repair(replied, exchange, is_last),
-            Some(Stream::Fetching(fetch)) => self.receive(fetch, exchange, is_last),
+            Some(Stream::Fetching(fetch)) => {
+                self.reshape_headers(&fetch.request, exchange, is_last);
+                self.receive(fetch, exchange, is_last)
+            }
             Some(Stream::Shadowing(comparison)) => self.compare_head(comparison, exchange, is_last),
             Some(Stream::Uploading(upload)) => {
                 return self.interrupt_upload(stream, &upload, exchange);
@@ -218,6 +230,7 @@ impl<M: SharedMemory> Engine<M> {
             other => other,
         };
         self.advance(stream, next);
+        self.reshape_chunk(stream, exchange, chunk);
     }
 
     pub fn handle_response_trailers(&mut self, stream: StreamId, exchange: &impl Exchange) {
@@ -234,6 +247,7 @@ impl<M: SharedMemory> Engine<M> {
         if let Some(state) = self.streams.remove(&stream) {
             self.forget(state, exchange);
         }
+        self.end_documents(stream, exchange);
     }
 
     fn forget(&mut self, state: Stream, exchange: &impl Exchange) -> Option<Stream> {

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use super::batch::Item;
+use super::project::Projection;
 use super::tier::Grant;
 use super::{ActiveRule, Edit, StreamId};
 use crate::config::Mode;
@@ -37,6 +39,16 @@ pub(super) struct Request {
     pub waited: Waited,
     /// The fleet tier's leave to fetch it from the origin.
     pub grant: Option<Rc<Grant>>,
+    pub part: Part,
+}
+
+/// What becomes of the response.
+#[derive(Clone)]
+pub(super) enum Part {
+    Whole,
+    Fields(Rc<Projection>),
+    /// It goes into a batch's answer.
+    Item(Item),
 }
 
 /// What a request has been through while parked.
@@ -54,6 +66,10 @@ pub(super) struct Waited {
 impl Request {
     pub fn origin(&self) -> Origin<'_> {
         Origin { rule: self.rule.index, cluster: self.key.cluster() }
+    }
+
+    pub fn item(&self) -> Option<Item> {
+        if let Part::Item(item) = self.part { Some(item) } else { None }
     }
 
     pub fn is_shadow(&self) -> bool {

@@ -109,6 +109,7 @@ impl<M: SharedMemory> Engine<M> {
         let mut leases = inline
             .chain(self.callouts.tickets())
             .chain(self.tiers.tickets())
+            .chain(self.documents.batches.calls.values().filter_map(|call| call.fetch.ticket))
             .filter(|ticket| ticket.is_leading());
         leases.try_for_each(|ticket| self.store.renew_lease(ticket, now))
     }

@@ -138,7 +138,8 @@ impl<M: SharedMemory> Engine<M> {
         }
         self.look_for_uploads(now);
         self.do_tier_chores(BATCH, now);
-        if self.dispatch_callouts(BATCH) || !self.waiting.woken.is_empty() {
+        let has_batches_due = self.advance_batches(BATCH, now);
+        if self.dispatch_callouts(BATCH) || has_batches_due || !self.waiting.woken.is_empty() {
             self.schedule_chores();
         }
     }

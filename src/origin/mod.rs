@@ -2,6 +2,7 @@
 
 pub mod agreement;
 pub mod carry_over;
+pub mod course;
 pub mod health;
 pub mod replay;
 pub mod trust;

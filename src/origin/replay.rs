@@ -36,7 +36,7 @@ fn is_incidental(name: &[u8]) -> bool {
         || is_hop_by_hop(name) && name != b"proxy-authorization"
 }
 
-fn lasting(headers: &Headers) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub fn lasting(headers: &Headers) -> impl Iterator<Item = (&[u8], &[u8])> {
     headers.iter().filter(|(name, _)| !is_incidental(name))
 }
 

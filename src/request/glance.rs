@@ -56,7 +56,6 @@ impl Glance {
         glance.url = Url::new(authority, target);
         let is_plain = target.starts_with(b"/")
             && !authority.contains(&b'/')
-            && glance.url.as_bytes().len() <= Url::MAX_LEN
             && !crate::url::can_climb(glance.url.path());
         if !is_plain {
             glance.obstacle = Some(Detail::UnsafeUrl);

@@ -80,6 +80,9 @@ impl Key {
         fingerprint: Fingerprint,
         surroundings: &impl Surroundings,
     ) -> Result<Self, Detail> {
+        if url.as_bytes().len() > Url::MAX_LEN {
+            return Err(Detail::UnsafeUrl);
+        }
         let mut parts = Parts::with_capacity(url.as_bytes().len() + 128);
         parts.push(url.as_bytes());
         let url_len = parts.as_bytes().len();
@@ -247,11 +250,18 @@ fn push_caller_parts(
 /// `url` as `rule` names it. Credentials are left out, so the result is fit to store and show.
 pub fn canonical_url(url: &Url, rule: &Rule) -> Url {
     let key = &rule.key;
-    if !key.sort_query && key.ignore_query.is_empty() && rule.credential_query.is_empty() {
+    let may_change = key.sort_query
+        || !key.ignore_query.is_empty()
+        || !rule.credential_query.is_empty()
+        || rule.has_documents();
+    if !may_change || !url.as_bytes().contains(&b'?') {
         return url.clone();
     }
-    let is_dropped =
-        |name| Glob::any_matches(&key.ignore_query, name) || rule.is_credential_query(name);
+    let is_dropped = |name| {
+        Glob::any_matches(&key.ignore_query, name)
+            || rule.is_credential_query(name)
+            || rule.is_document_query(url.path(), name)
+    };
     let mut kept: Vec<_> =
         parameters(url.target()).filter(|found| !is_dropped(found.name)).collect();
     if key.sort_query {

@@ -40,6 +40,7 @@ pub enum Detail {
     RequestNoStore,
     OnlyIfCached,
     BadBound,
+    BadSelection,
     Head,
 
     // The response.
@@ -60,6 +61,7 @@ pub enum Detail {
     Outdated,
     Rerouted,
     AmbiguousRoute,
+    NoCallout,
     NoMemory,
     StoreError,
     Tier,

@@ -51,6 +51,9 @@ pub struct Meta {
     pub sent: Vec<[u8; 4]>,
     pub rewrite: Option<Rewrite>,
     pub guess: Option<Guess>,
+    /// A batch fetched it, without the headers that a real request would have come back with. It
+    /// answers only batches.
+    pub is_bare: bool,
 }
 
 /// How Envoy changed a fill on its way out. `None` means unchanged.

@@ -59,6 +59,7 @@ pub enum Table {
     /// Belongs to the process, not to one store.
     Gauges = 10,
     Tiers = 20,
+    Courses = 30,
 }
 
 /// One store's part of the shared memory.

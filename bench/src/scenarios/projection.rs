@@ -34,7 +34,7 @@ pub fn hotcache() -> Subject {
         "name": "items",
         "audience": "everyone",
         "projection": {"query": "fields"},
-        "batch": {"path": "/items", "query": "ids", "item": "/items/{id}"},
+        "batch": {"path": "/items", "query": "ids", "item": "/items/{id}", "upstream": {}},
     });
     Subject::Hotcache(json!({"rules": [rule]}))
 }

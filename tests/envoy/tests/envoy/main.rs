@@ -4,6 +4,7 @@
 mod support;
 
 mod admin;
+mod batch;
 mod bodies;
 mod bounds;
 mod coalescing;
@@ -17,6 +18,7 @@ mod keys;
 mod neighbours;
 mod outage;
 mod passthrough;
+mod projection;
 mod protection;
 mod purge_races;
 mod purges;
