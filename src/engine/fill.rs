@@ -304,7 +304,7 @@ impl<M: SharedMemory> Engine<M> {
                 self.count(Metric::Stores, Some(&request.rule));
                 let ending = match draft.lifespan.answers_until() {
                     Duration::ZERO => Ending::Unshareable { mark: false },
-                    _ if draft.entry.meta.is_bare => Ending::Stored,
+
                     _ => {
                         self.write_back(&mut fetch.request, &draft, now);
                         Ending::Stored

@@ -27,6 +27,8 @@ pub struct Record {
     pub keep_for: Duration,
     /// Whether a credential fetched it, so that no rule may extend the origin's terms.
     pub is_credentialed: bool,
+    /// Whether a batch fetched it without the headers that Envoy adds, so that it answers only batches.
+    pub is_bare: bool,
     pub tags: Vec<Bytes>,
     pub status: u16,
     pub headers: Headers,

@@ -15,6 +15,7 @@ fn record() -> Record {
         fresh_for: Duration::from_secs(60),
         keep_for: Duration::from_secs(3600),
         is_credentialed: false,
+        is_bare: false,
         tags: vec![Bytes::from_static(b"t")],
         status: 200,
         headers: [("etag", b"\xff")].into_iter().collect(),
@@ -31,7 +32,7 @@ fn a_sealed_record_keeps_its_bytes_across_releases() {
     let sealed = record().seal("shop");
     assert_eq!(
         hex(&sealed),
-        "010c6170702e746573742f613f62010707070707070707070707070707070701ffffffffffffffffff01ac020180cab5ee013c00901c0000010174c801130100000004000000010000006574616700ff00026869c7097a329080eafa4bc50ec3a2cba05b"
+        "010c6170702e746573742f613f62010707070707070707070707070707070701ffffffffffffffffff01ac020180cab5ee013c00901c000000010174c801130100000004000000010000006574616700ff00026869ce07845bca131636b488d27deaf7a95b"
     );
     assert_eq!(Record::open(&sealed, "shop"), Ok(record()));
 }
@@ -69,7 +70,7 @@ fn a_lookup_keeps_its_bytes_across_releases() {
     let call = Call { namespace: "shop".into(), request: Request::Lookup(lookup) };
     assert_eq!(
         hex(&encode(&call)),
-        "010473686f70000103010000000103682f610707070707070707070707070707070706616363657074010001050001020a"
+        "010473686f70000103010000000103682f6107070707070707070707070707070707066163636570740100010808080808080808080808080808080804050001020a"
     );
 }
 

@@ -7,6 +7,7 @@ mod programs;
 mod prometheus;
 mod support;
 
+mod batch;
 mod bootstrap;
 mod cluster;
 mod dashboard;

@@ -64,6 +64,7 @@ pub fn record(path: &str, body: impl Into<Bytes>) -> Record {
         fresh_for: HOUR,
         keep_for: HOUR,
         is_credentialed: false,
+        is_bare: false,
         tags: vec![Bytes::from_static(b"tag")],
         status: 200,
         headers: [("content-type", "text/plain")].into_iter().collect(),

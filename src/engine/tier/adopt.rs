@@ -45,6 +45,9 @@ impl<M: SharedMemory> Engine<M> {
             self.count(Metric::TierCorrupt, None);
             return Adopted::Unusable;
         }
+        if record.is_bare && asker.request.item().is_none() {
+            return Adopted::Unusable;
+        }
         let pushed_key =
             record.variant.is_none().then(|| Key::pushed(key.url.clone(), rule.fingerprint));
         let Some(mut draft) = self.draft_record(asker, pushed_key.as_ref(), record, age, timing)
@@ -69,7 +72,9 @@ impl<M: SharedMemory> Engine<M> {
                 *theirs = renewed;
             }
             if is_same_kind && pushed_key.is_none() {
+                let is_bare = draft.entry.meta.is_bare;
                 draft.inherit(Some(local), local.entry.meta.guess);
+                draft.entry.meta.is_bare = is_bare;
             }
         }
         if soft_purged {
@@ -114,7 +119,7 @@ impl<M: SharedMemory> Engine<M> {
         timing: Timing,
     ) -> Option<Draft> {
         let Request { key, headers: request, rule, .. } = &asker.request;
-        let Record { status, mut headers, body, version, is_credentialed, .. } = record;
+        let Record { status, mut headers, body, version, is_credentialed, is_bare, .. } = record;
         let stand_in = pushed_key.map(|_| request_for_pushed(&headers));
         let from = Provenance {
             rule,
@@ -136,6 +141,7 @@ impl<M: SharedMemory> Engine<M> {
         meta.terms.date_lag =
             meta.terms.date_lag.saturating_sub(age.saturating_sub(meta.terms.age));
         meta.terms.age = age;
+        meta.is_bare = is_bare;
         meta.version = version.filter(|_| rule.version_header.is_some());
         draft.entry.response.body = body;
         draft.entry.meta.selector.matches(request, key.codings).then_some(draft)

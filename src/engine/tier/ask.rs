@@ -90,9 +90,8 @@ impl<M: SharedMemory> Engine<M> {
         ticket: Option<Ticket>,
         reason: Forwarded,
     ) {
-        self.streams.insert(request.stream, Stream::Calling);
         let asker = self.asker(request, ticket, reason, true);
-        self.queue_lookup(asker);
+        self.park_for_lookup(asker);
     }
 
     /// Refreshes the entry that `request` is being answered from.
@@ -133,6 +132,13 @@ impl<M: SharedMemory> Engine<M> {
             is_waiting: false,
             is_suspect: false,
         }
+    }
+
+    fn park_for_lookup(&mut self, asker: Asker) {
+        if asker.has_client {
+            self.streams.insert(asker.request.stream, Stream::Calling);
+        }
+        self.queue_lookup(asker);
     }
 
     fn queue_lookup(&mut self, asker: Asker) {
@@ -238,8 +244,11 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     pub(super) fn conclude_lookup(&mut self, Ended { mut asker, answer }: Ended, now: Instant) {
-        asker.has_client &=
-            matches!(self.streams.get(&asker.request.stream), Some(Stream::Calling));
+        let stream = asker.request.stream;
+        asker.has_client &= matches!(self.streams.get(&stream), Some(Stream::Calling));
+        if asker.has_client {
+            self.streams.remove(&stream);
+        }
         let Some((Answer { held, next, corrupt }, timing)) = answer else {
             return self.do_without_tier(asker, now);
         };
@@ -301,7 +310,7 @@ impl<M: SharedMemory> Engine<M> {
 
     fn ask_again(&mut self, asker: Asker, now: Instant) {
         match asker.rounds < MAX_ROUNDS {
-            true => self.queue_lookup(Asker { rounds: asker.rounds + 1, ..asker }),
+            true => self.park_for_lookup(Asker { rounds: asker.rounds + 1, ..asker }),
             false => self.go_to_origin(asker, now),
         }
     }
@@ -319,7 +328,7 @@ impl<M: SharedMemory> Engine<M> {
             && now >= asker.request.arrived + self.config.fetch_timeout.0
         {
             true => self.go_to_origin(asker, now),
-            false => self.queue_lookup(asker),
+            false => self.park_for_lookup(asker),
         }
     }
 

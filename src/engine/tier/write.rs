@@ -75,6 +75,7 @@ impl Draft {
             fresh_for: self.lifespan.lifetime.saturating_sub(self.lifespan.date_lag),
             keep_for: self.lifespan.useful_until(),
             is_credentialed: meta.is_credentialed,
+            is_bare: meta.is_bare,
             tags: meta.tags.iter().cloned().map(Into::into).collect(),
             status: response.status,
             headers: response.headers.clone(),

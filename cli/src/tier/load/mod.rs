@@ -72,6 +72,7 @@ impl TargetArgs {
             fresh_for: self.ttl,
             keep_for: self.ttl,
             is_credentialed: false,
+            is_bare: false,
             tags: Vec::new(),
             status: 200,
             headers: Headers::new(),
