@@ -53,8 +53,12 @@ async fn offload(fleet: &mut Fleet, settings: &Settings, report: &mut Report) ->
     replace_envoys(fleet, &ours).await;
     replay(&trace, &catalog, fleet.envoys.iter().map(Envoy::addr)).await?;
 
-    let varnish =
-        Subject::Varnish(Tuning { memory: MEMORY_MIB * MIB, gzip: true, ..Tuning::default() });
+    let varnish = Subject::Varnish(Tuning {
+        memory: MEMORY_MIB * MIB,
+        gzip: true,
+        exact_lru: true,
+        ..Tuning::default()
+    });
     let sidecars = try_join_all((0..SIDECARS).map(|_| varnish.start(&theirs, 2))).await?;
     replay(&trace, &catalog, sidecars.iter().map(|sidecar| sidecar.addr)).await?;
 
