@@ -7,6 +7,7 @@ use bstr::ByteSlice;
 use hotcache::admin::call::{Call, purge_in_body};
 use hotcache::config::{Config, Rule};
 use hotcache::message::{Headers, Response, is_field_value, list_members};
+use hotcache::projection::{Coding, Fields, listed, parse_ids};
 use hotcache::request::{Fingerprint, Glance, Key, canonical_url, strip_ignored};
 use hotcache::semantics::cache_control::{Directives, FOREVER};
 use hotcache::semantics::demand::Demand;
@@ -19,7 +20,7 @@ use hotcache::tier;
 use hotcache::url::{Url, can_climb, parameters, with_query};
 
 pub const ALL: &[fn(&[u8])] =
-    &[admin_call, cache_control, config, dates, fields, headers, tier_protocol, url];
+    &[admin_call, cache_control, config, dates, fields, headers, projection, tier_protocol, url];
 
 fn rule() -> Rule {
     const TEXT: &str = "rules:
@@ -158,6 +159,26 @@ pub fn admin_call(input: &[u8]) {
             Ok(_) => {}
             Err(refusal) => assert!((400..500).contains(&refusal.status)),
         }
+    }
+}
+
+/// The first line is a list of fields or ids, and the rest is a document.
+pub fn projection(input: &[u8]) {
+    let (list, text) = input.split_once_str("\n").unwrap_or((b"a,b.c", input));
+    let list = listed(&[b"/?fields=", list].concat(), "fields").unwrap();
+    let ids = parse_ids(&list, Some(&".*".parse().unwrap())).unwrap_or_default();
+    assert!(ids.iter().all(|id| !id.contains(['/', '?', '%']) && *id != ".."));
+
+    let is_json =
+        |text: &[u8]| serde_json::from_slice::<&serde_json::value::RawValue>(text).is_ok();
+    for coding in [Coding::Identity, Coding::Gzip] {
+        let Some(document) = coding.open(&text.to_vec().into()) else { continue };
+        assert!(is_json(document.text()));
+        let Ok(fields) = Fields::parse(&list) else { continue };
+        let selected = document.select(&fields);
+        assert!(is_json(&selected) && selected.len() <= document.text().len());
+        let again = Coding::Identity.open(&selected.clone().into()).unwrap().select(&fields);
+        assert_eq!(again.as_bstr(), selected.as_bstr());
     }
 }
 

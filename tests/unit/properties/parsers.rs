@@ -49,6 +49,10 @@ const CONFIGS: &[&str] = &[
     r#"{"rules": [{"audience": "user", "identity": [{"header": "a"}], "jitter": "5%"}]}"#,
     "admin: {token: 0123456789abcdef}\nrules: [{replicas: {count: 9, hot_rate: 5/s}, memory: 1MiB}]",
 ];
+const PROJECTIONS: &[&str] = &[
+    "a,b.c,%64\n{\"a\": [1, -2.5e3], \"b\": [{\"c\": null, \"x\": {}}, 7], \"\\u0064\": \"\\n\"}",
+    "a.b\n[{\"a\": {\"b\": true}}, {\"a\": 1}, []]",
+];
 const ADMIN_CALLS: &[&str] = &[
     "/purge?url=http%3A%2F%2Fa%2F&soft=true&version=7",
     "/entry?url=http://a/\netag: \"1\"\nx-hotcache-header-x-a: b",
@@ -135,6 +139,11 @@ proptest! {
     #[test]
     fn any_admin_call_is_sound_or_gets_a_4xx(call in damaged(one_of(ADMIN_CALLS))) {
         check::admin_call(&call);
+    }
+
+    #[test]
+    fn a_projection_is_json_that_the_same_fields_leave_alone(input in damaged(one_of(PROJECTIONS))) {
+        check::projection(&input);
     }
 
     #[test]
