@@ -18,6 +18,8 @@ const MIN_MEMORY_FOR_DICTIONARIES: u64 = 4 << 20;
 /// Larger entries get the fastest level, and the largest none, so that no callback runs long.
 const MAX_THOROUGH_LEN: usize = 64 << 10;
 const MAX_PACKED_LEN: usize = 320 << 10;
+/// Setting deflate up takes longer than a whole miss, which a smaller entry could not repay.
+const MIN_PACKED_LEN: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Packing {
@@ -75,7 +77,7 @@ impl<M: SharedMemory> Store<M> {
         payload: &[u8],
         mut out: Vec<u8>,
     ) -> Option<(Packing, Vec<u8>)> {
-        if payload.len() > MAX_PACKED_LEN || looks_random(&entry.response.body) {
+        if payload.len() > MAX_PACKED_LEN || !may_pay(entry) {
             return None;
         }
         let is_small = payload.len() <= MAX_THOROUGH_LEN;
@@ -156,6 +158,11 @@ impl<M: SharedMemory> Store<M> {
         }
         !group.dictionary.is_empty()
     }
+}
+
+pub(super) fn may_pay(entry: &Entry) -> bool {
+    let body = &entry.response.body;
+    (MIN_PACKED_LEN..=MAX_PACKED_LEN).contains(&body.len()) && !looks_random(body)
 }
 
 /// Compressed and encrypted data show nearly every byte value even in a small sample.

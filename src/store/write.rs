@@ -3,6 +3,7 @@
 use super::bucket::{Bucket, Journey, MAX_RECORDS, Record, low_half, seconds, ticks};
 use super::eviction::worth;
 use super::lookup::selection_of;
+use super::packing;
 use super::shared::signed;
 use super::{Entry, Held, Meta, Partition, SharedMemory, Store, StoreError};
 use crate::digest::Parts;
@@ -67,7 +68,7 @@ impl<M: SharedMemory> Store<M> {
         let is_tight = self.is_tight(placement.partition);
         let image = self.image(entry, record.stamp, is_tight)?;
         record.size = image.size();
-        record.set(Record::PACKED, is_tight);
+        record.set(Record::PACKED, is_tight || !packing::may_pay(entry));
         if is_tight {
             self.pack_older_entries(placement.partition, record.size, now)?;
         }
