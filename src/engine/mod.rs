@@ -16,7 +16,6 @@
 
 mod admin;
 mod arrive;
-mod batch;
 mod callout;
 mod deliver;
 mod detour;
@@ -24,14 +23,9 @@ mod documents;
 mod fetch;
 mod fill;
 mod host;
-mod intake;
 mod invalidate;
-mod item;
 mod lookup;
-mod plan;
-mod project;
 mod request;
-mod scout;
 mod shadow;
 mod tick;
 mod tier;

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use super::batch::Item;
-use super::project::Projection;
+use super::documents::{Item, Projection};
 use super::tier::Grant;
 use super::{ActiveRule, Edit, StreamId};
 use crate::config::Mode;

@@ -1,7 +1,8 @@
 //! How Envoy takes a batch's items to the origin, as real requests for such items have shown.
 //!
 //! A callout goes past the router, so with a guessed path it could fetch another resource. The
-//! cache calls out for an item only on a course that it has seen, or that the config states.
+//! cache calls out for an item only on a course that it has seen, that the config states, or that it
+//! is about to check.
 
 use std::time::Duration;
 

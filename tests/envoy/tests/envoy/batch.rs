@@ -203,7 +203,34 @@ async fn a_first_batch_learns_the_items_route_and_rewrite_from_one_real_request(
     envoy.get("/users/3").await.assert_stored();
     envoy.get("/users?ids=1,2,3").await.assert_hit();
     assert!(origin.requests().iter().all(|seen| seen.host == "backend.test"));
-    assert_eq!((origin.count(), other.count()), (4, 0));
+    // The other cluster was tried, and its answers thrown away.
+    assert_eq!((origin.count(), other.count()), (4, 3));
+}
+
+#[tokio::test]
+async fn a_first_batch_on_a_route_that_changes_nothing_is_answered_at_once() {
+    let origin = counting(user).await;
+    let envoy = Envoy::start(&origin, config(json!({}))).await;
+
+    let first = envoy.get("/users?ids=gone,1,2,3").await;
+    let results = &first.assert_status(200).json()["results"];
+    assert_eq!(results["3"]["path"], "/users/3");
+    assert_eq!(first.json()["errors"], json!({"gone": {"status": 404}}));
+    envoy.get("/users?ids=1,2,3").await.assert_hit();
+    envoy.get("/users/2").await.assert_hit();
+    // One item went both ways.
+    assert_eq!(origin.count(), 5);
+}
+
+#[tokio::test]
+async fn a_first_batch_behind_a_rewrite_never_gets_what_is_at_the_unrewritten_path() {
+    let origin = counting(user).await;
+    let routes = [merged(route("/", ORIGIN), json!({"route": {"prefix_rewrite": "/v2/"}}))];
+    let envoy =
+        Envoy::builder().origin(&origin).routes(routes).config(config(json!({}))).start().await;
+
+    envoy.get("/users?ids=1,2").await.assert_status(307);
+    assert_paths(&envoy.get("/users?ids=1,2").await, &[("1", "/v2/users/1"), ("2", "/v2/users/2")]);
 }
 
 #[tokio::test]

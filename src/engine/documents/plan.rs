@@ -3,13 +3,13 @@
 
 use bstr::ByteSlice;
 
-use super::fetch::Fetch;
-use super::request::Request;
-use super::{Engine, Exchange};
 use crate::config::Upstream;
+use crate::engine::fetch::Fetch;
+use crate::engine::request::Request;
+use crate::engine::{Engine, Exchange};
 use crate::hot::replica::{self, SHARD_HEADER};
 use crate::message::Headers;
-use crate::origin::course::{self, Course, CourseKey};
+use crate::origin::course::{self, Course, CourseKey, Outfit};
 use crate::origin::{agreement, replay};
 use crate::projection::Template;
 use crate::request::{Key, caller};
@@ -20,7 +20,7 @@ use crate::surroundings::Known;
 use crate::url::split_target;
 
 /// What a batch knows of the way to its items.
-pub(super) struct Plan {
+pub(in crate::engine) struct Plan {
     pub key: CourseKey,
     /// The route and cluster that their keys name.
     pub place: Known,
@@ -29,9 +29,11 @@ pub(super) struct Plan {
     pub way: Option<Way>,
     /// Whether one item is to go by a real request anyway, to check the course.
     pub wants_check: bool,
+    /// Whether a [trial](super::trial) could stand in for a course.
+    pub may_try: bool,
 }
 
-pub(super) enum Way {
+pub(in crate::engine) enum Way {
     Callouts(Box<Recipe>),
     /// One real request will show it.
     Unknown,
@@ -39,7 +41,7 @@ pub(super) enum Way {
 }
 
 /// What to do to an item's request.
-pub(super) struct Recipe {
+pub(in crate::engine) struct Recipe {
     pub cluster: Vec<u8>,
     path: Template,
     authority: Option<Vec<u8>>,
@@ -51,13 +53,16 @@ pub(super) struct Recipe {
     untried: Headers,
 }
 
-pub(super) struct Call {
+pub(in crate::engine) struct Call {
     pub fetch: Box<Fetch>,
     pub sent: Headers,
     untried: Headers,
     /// `None` on a stated course, which a refresh cannot replay.
     pub rewrite: Option<Rewrite>,
     pub course: Option<Course>,
+    pub outfit: Option<Outfit>,
+    /// Its answer is not to be used unless a scout agrees.
+    pub is_on_trial: bool,
 }
 
 impl Plan {
@@ -82,7 +87,10 @@ impl<M: SharedMemory> Engine<M> {
         let place = Known { route, cluster, ..Known::default() };
         let wants_check =
             !batch.is_head && course.as_ref().is_none_or(|it| it.is_old(batch.arrived));
-        Plan { key, place, course, way: None, wants_check }
+        let may_try = course.is_none()
+            && wants_check
+            && rule.batch.as_ref().is_some_and(|it| it.upstream.is_none());
+        Plan { key, place, course, way: None, wants_check, may_try }
     }
 }
 
@@ -97,9 +105,7 @@ impl Way {
         let Some(settings) = &item.rule.batch else { return Self::Closed };
         let seed = store.hash(b"");
         let passes = |name: &[u8]| match name {
-            // The cache sets or obeys these itself.
-            b"accept-encoding" | b"cache-control" => Some(true),
-            _ if name == BOUND_HEADER.as_bytes() => Some(true),
+            _ if is_the_caches(name) => Some(true),
             _ => (course.and_then(|course| course.passes(replay::name_hash(seed, name))))
                 .or(settings.upstream.as_ref().map(|_| true)),
         };
@@ -136,6 +142,11 @@ impl Way {
     }
 }
 
+/// The cache sets or obeys these request headers itself.
+fn is_the_caches(name: &[u8]) -> bool {
+    matches!(name, b"accept-encoding" | b"cache-control") || name == BOUND_HEADER.as_bytes()
+}
+
 /// Whether any of these headers is a credential, keyed or pinned, so cannot be left out.
 fn tells_callers_apart(fields: &Headers, item: &Request, place: &Known) -> bool {
     let Request { rule, key, headers, .. } = item;
@@ -147,8 +158,29 @@ fn tells_callers_apart(fields: &Headers, item: &Request, place: &Known) -> bool 
 }
 
 impl Recipe {
+    /// For a route that changes nothing. It might strip any of the caller's headers, so none goes.
+    pub fn as_named(item: &Request, place: &Known) -> Option<Self> {
+        // Envoy sets this one, and the key holds it.
+        let goes = |name: &[u8]| is_the_caches(name) || name == b"x-forwarded-proto";
+        let (sent, untried) = replay::lasting(&item.headers).partition(|(name, _)| goes(name));
+        (!tells_callers_apart(&untried, item, place)).then_some(Self {
+            cluster: place.cluster.clone(),
+            path: item.rule.batch.as_ref()?.item.0.clone(),
+            authority: None,
+            set: Headers::new(),
+            is_stated: true,
+            sent,
+            untried,
+        })
+    }
+
     /// The request to send for an item, and what to remember until it is answered.
-    pub fn call(&self, fetch: Box<Fetch>, course: Option<Course>) -> (Headers, Call) {
+    pub fn call(
+        &self,
+        fetch: Box<Fetch>,
+        course: Option<Course>,
+        is_on_trial: bool,
+    ) -> (Headers, Call) {
         let Request { rule, key, headers, .. } = &fetch.request;
         let path = split_target(headers.get(":path").unwrap_or_default()).0;
         let id = rule.batch.as_ref().and_then(|batch| batch.item.0.id_in(path)).unwrap_or_default();
@@ -174,7 +206,8 @@ impl Recipe {
         }
         let rewrite = (!self.is_stated).then_some(rewrite);
         let (sent, untried) = (self.sent.clone(), self.untried.clone());
-        (outbound, Call { fetch, sent, untried, rewrite, course })
+        let outfit = course.as_ref().and_then(|course| course.outfit.clone());
+        (outbound, Call { fetch, sent, untried, rewrite, course, outfit, is_on_trial })
     }
 }
 

@@ -3,17 +3,26 @@
 //! Both are served as requests for whole documents. A forwarded one is filled and stored as usual,
 //! while a [`Reshaping`] beside it changes what the caller gets.
 
+mod batch;
+mod intake;
+mod item;
+mod plan;
+mod project;
+mod scout;
+mod trial;
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::batch::Batches;
-use super::intake::Intake;
-use super::project::Projection;
-use super::request::{Part, Request};
-use super::scout::Witness;
-use super::{Action, Chunk, Engine, Exchange, StreamId};
+use self::batch::Batches;
+pub(super) use self::batch::Item;
+use self::intake::Intake;
+pub(super) use self::project::Projection;
+use self::scout::Witness;
+use crate::engine::request::{Part, Request};
+use crate::engine::{Action, Chunk, Engine, Exchange, StreamId};
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
 use crate::projection::{Coding, Document, Fields, Malformed, Memo, listed, parse_ids};
@@ -143,7 +152,9 @@ impl<M: SharedMemory> Engine<M> {
             return;
         }
         let (headers, now) = (exchange.response_headers(), exchange.now());
-        let witness = self.witness_of(request, &headers, exchange);
+        let mut witness = self.witness_of(request, &headers, exchange);
+        let on_trust = self.judge_trial(request, &headers, exchange);
+        witness.iter_mut().for_each(|witness| witness.on_trust.clone_from(&on_trust));
         let reshaping = match &request.part {
             Part::Whole => None,
             Part::Fields(projection) => self.project_headers(projection, headers, is_last, now),

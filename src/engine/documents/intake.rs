@@ -5,13 +5,13 @@
 
 use bytes::Bytes;
 
-use super::{Action, Chunk, Engine, Exchange};
+use crate::engine::{Action, Chunk, Engine, Exchange};
 use crate::message::Headers;
 use crate::projection::{Coding, MAX_DOCUMENT_LEN};
 use crate::store::SharedMemory;
 use crate::time::Instant;
 
-pub(super) struct Intake {
+pub(in crate::engine) struct Intake {
     pub coding: Coding,
     body: Vec<u8>,
     announced: Option<usize>,
@@ -19,7 +19,7 @@ pub(super) struct Intake {
     pub reserved: usize,
 }
 
-pub(super) enum Taken {
+pub(in crate::engine) enum Taken {
     Part,
     Whole(Bytes),
     /// All that has arrived of a body that cannot be held.

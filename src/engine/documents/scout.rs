@@ -6,12 +6,12 @@
 
 use bytes::Bytes;
 
+use super::Reshaping;
 use super::batch::Item;
-use super::documents::Reshaping;
-use super::fetch::Fetch;
 use super::intake::{Intake, Taken};
-use super::request::Request;
-use super::{Action, Chunk, Engine, Exchange, StreamId};
+use crate::engine::fetch::Fetch;
+use crate::engine::request::Request;
+use crate::engine::{Action, Chunk, Engine, Exchange, StreamId};
 use crate::local_reply;
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
@@ -22,15 +22,17 @@ use crate::projection::{Coding, Outcome};
 use crate::request::caller;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
 use crate::semantics::is_origin_failure;
-use crate::store::{SharedMemory, StoreError};
+use crate::store::{Purge, Rewrite, Selector, SharedMemory, StoreError};
 use crate::time::Instant;
-use crate::url::split_target;
+use crate::url::{Url, split_target};
 
 /// A real request for an item, which the origin has answered.
-pub(super) struct Witness {
+pub(in crate::engine) struct Witness {
     key: CourseKey,
     request: Request,
     outfit: Option<Outfit>,
+    /// Items that were stored because this request looked as if its route changed nothing.
+    pub on_trust: Vec<Url>,
 }
 
 impl<M: SharedMemory> Engine<M> {
@@ -149,12 +151,12 @@ impl<M: SharedMemory> Engine<M> {
             None => CourseKey::new(rule.seed, key.url.host(), key.route, headers),
         };
         let outfit = (response.status() == Some(200)).then(|| Outfit::of(response)).flatten();
-        Some(Witness { key, request: request.clone(), outfit })
+        Some(Witness { key, request: request.clone(), outfit, on_trust: Vec::new() })
     }
 
     pub(super) fn learn_course(
         &mut self,
-        Witness { key, request, outfit }: Witness,
+        Witness { key, request, outfit, on_trust }: Witness,
         exchange: &impl Exchange,
     ) -> Result<(), StoreError> {
         let Request { rule, headers, .. } = &request;
@@ -162,6 +164,11 @@ impl<M: SharedMemory> Engine<M> {
         let id = item.id_in(request.key.url.path()).unwrap_or_default();
         let sent = exchange.request_headers();
         let trace = Trace::between(headers, &sent);
+        if trace.as_ref().is_none_or(|trace| trace.rewrite != Rewrite::default()) {
+            for url in on_trust {
+                self.store.purge(&Purge::hard(Selector::Url(url)), exchange.now())?;
+            }
+        }
         // A rewritten query could hold the id, or one caller's credential.
         let is_replayable = trace.as_ref().is_some_and(|trace| trace.rewrite.query.is_none());
         let target =

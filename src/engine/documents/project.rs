@@ -5,17 +5,17 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::documents::Reshaping;
+use super::Reshaping;
 use super::intake::{Intake, Taken};
-use super::request::{Part, Request};
-use super::{Action, Chunk, Engine, Exchange};
+use crate::engine::request::{Part, Request};
+use crate::engine::{Action, Chunk, Engine, Exchange};
 use crate::message::{Headers, Response};
 use crate::projection::{Coding, Fields, is_projectable, projected_headers, strong_etag};
 use crate::semantics::conditional;
 use crate::store::SharedMemory;
 use crate::time::Instant;
 
-pub(super) struct Projection {
+pub(in crate::engine) struct Projection {
     fields: Fields,
     /// The caller's. They are about the projection, so the origin never sees them.
     conditions: Headers,
@@ -29,7 +29,7 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// Anything but a JSON document is left as it is.
-    pub(super) fn project(
+    pub(in crate::engine) fn project(
         &mut self,
         Projection { fields, conditions }: &Projection,
         mut response: Response,

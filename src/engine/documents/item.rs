@@ -3,11 +3,11 @@
 use bytes::Bytes;
 
 use super::batch::Item;
-use super::fetch::Fetch;
-use super::lookup::Found;
 use super::plan::{Call, Plan, Way};
-use super::request::Request;
-use super::{Callout, CalloutResult, Engine, Stream, StreamId};
+use crate::engine::fetch::Fetch;
+use crate::engine::lookup::Found;
+use crate::engine::request::Request;
+use crate::engine::{Callout, CalloutResult, Engine, Stream, StreamId};
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
 use crate::origin::replay;
@@ -22,7 +22,7 @@ const MAX_CALLS: usize = 1024;
 
 impl<M: SharedMemory> Engine<M> {
     /// Takes the place of [`Engine::fetch`] for an item.
-    pub(super) fn fetch_item(
+    pub(in crate::engine) fn fetch_item(
         &mut self,
         item: Item,
         request: Request,
@@ -52,7 +52,7 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// Sets an item aside for a real request.
-    pub(super) fn strand(&mut self, item: Item, request: Request, now: Instant) {
+    pub(in crate::engine) fn strand(&mut self, item: Item, request: Request, now: Instant) {
         let batches = &mut self.documents.batches;
         match batches.open.get_mut(&item.batch) {
             Some(batch) if batch.scout != Some(item.index) => batch.stranded.push_back(request),
@@ -84,7 +84,7 @@ impl<M: SharedMemory> Engine<M> {
                 continue;
             };
             fetch.asked_at = now;
-            let (outbound, call) = recipe.call(fetch, course.clone());
+            let (outbound, call) = recipe.call(fetch, course.clone(), batch.trial.is_some());
             let (cluster, timeout) =
                 (recipe.cluster.clone(), course.as_ref().and_then(|it| it.timeout));
             batch.calls += 1;
@@ -102,17 +102,43 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// Its turn comes after the items that wait for other batches, which must not wait for it.
-    fn strand_fetch(&mut self, mut fetch: Box<Fetch>, now: Instant) {
+    pub(super) fn strand_fetch(&mut self, mut fetch: Box<Fetch>, now: Instant) {
         self.end_fetch(&mut fetch, Ending::Abandoned, now);
         if let Some(item) = fetch.request.item() {
             self.strand(item, fetch.request, now);
         }
     }
 
-    pub(super) fn take_item(&mut self, mut call: Call, result: CalloutResult, clocks: Clocks) {
+    pub(in crate::engine) fn take_item(
+        &mut self,
+        mut call: Call,
+        result: CalloutResult,
+        clocks: Clocks,
+    ) {
+        let Some(item) = call.fetch.request.item() else { return };
+        let batches = &mut self.documents.batches;
+        let Some(batch) = batches.open.get_mut(&item.batch) else {
+            return match call.is_on_trial {
+                true => self.abandon(*call.fetch, clocks.now),
+                false => self.use_item(call, result, clocks),
+            };
+        };
+        batch.calls -= 1;
+        let Some(trial) =
+            batch.trial.as_mut().filter(|_| !matches!(result, CalloutResult::NotSent))
+        else {
+            return self.use_item(call, result, clocks);
+        };
+        let size = if let CalloutResult::Answered { body, .. } = &result { body.len() } else { 0 };
+        let has_room = self.store.reserve(size, clocks.now);
+        call.fetch.reserved += if has_room { size } else { 0 };
+        trial.hold_back(call, if has_room { result } else { CalloutResult::TooLarge });
+        batches.due.insert(item.batch);
+    }
+
+    pub(super) fn use_item(&mut self, mut call: Call, result: CalloutResult, clocks: Clocks) {
         let (now, Some(item)) = (clocks.now, call.fetch.request.item()) else { return };
-        let mut batch = self.documents.batches.open.get_mut(&item.batch);
-        batch.iter_mut().for_each(|batch| batch.calls -= 1);
+        let batch = self.documents.batches.open.get_mut(&item.batch);
         match result {
             CalloutResult::Answered { headers, .. } if call.may_depend_on_untried(&headers) => {
                 batch.into_iter().for_each(|batch| batch.plan.way = Some(Way::Unknown));
@@ -154,7 +180,7 @@ impl<M: SharedMemory> Engine<M> {
                 .into_iter()
                 .for_each(|(it, explained)| self.reply(&request, it, explained));
         }
-        let is_dressed = match call.course.as_ref().and_then(|course| course.outfit.as_ref()) {
+        let is_dressed = match &call.outfit {
             Some(outfit) => outfit.dress(&mut headers, self.habits.of(request.key.route)),
             None => call.rewrite.is_none() && !request.headers.contains("origin"),
         };

@@ -10,8 +10,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::plan::{Call, Plan};
-use super::request::{Part, Request};
-use super::{Action, CalloutId, Edit, Engine, Exchange, Stream, StreamId};
+use super::trial::Trial;
+use crate::engine::request::{Part, Request};
+use crate::engine::{Action, CalloutId, Edit, Engine, Exchange, Stream, StreamId};
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
 use crate::origin::course::is_cors;
@@ -31,13 +32,13 @@ const MAX_ANSWER_LEN: usize = 32 << 20;
 const ITEM_WEIGHT: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub(super) struct Item {
+pub(in crate::engine) struct Item {
     pub batch: StreamId,
     pub index: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Batches {
+pub(in crate::engine) struct Batches {
     pub open: BTreeMap<StreamId, Batch>,
     pub calls: BTreeMap<CalloutId, Call>,
     /// Those that something has happened to since they last moved on.
@@ -45,7 +46,7 @@ pub(super) struct Batches {
     items_made: u64,
 }
 
-pub(super) struct Batch {
+pub(in crate::engine) struct Batch {
     /// What its items are made from.
     pub request: Request,
     /// The edits that send it to the origin as it came.
@@ -65,6 +66,7 @@ pub(super) struct Batch {
     pub stranded: VecDeque<Request>,
     /// The item that may use the batch's stream.
     pub scout: Option<usize>,
+    pub trial: Option<Trial>,
     status: CacheStatus,
     age: u64,
     /// The items' CORS headers. A later filter would not see the batch's answer to add them.
@@ -135,6 +137,7 @@ impl<M: SharedMemory> Engine<M> {
             calls: 0,
             stranded: VecDeque::new(),
             scout: None,
+            trial: None,
             status: CacheStatus::hit(),
             age: 0,
             cors: Headers::new(),
@@ -221,7 +224,7 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// An item has its response.
-    pub(super) fn answer_item(
+    pub(in crate::engine) fn answer_item(
         &mut self,
         item: Item,
         response: &Response,
@@ -277,7 +280,7 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// Returns whether any are left.
-    pub(super) fn advance_batches(&mut self, at_most: usize, now: Instant) -> bool {
+    pub(in crate::engine) fn advance_batches(&mut self, at_most: usize, now: Instant) -> bool {
         for _ in 0..at_most {
             let Some(stream) = self.documents.batches.due.pop_first() else { break };
             self.advance_batch(stream, now);
@@ -289,14 +292,23 @@ impl<M: SharedMemory> Engine<M> {
         self.call_for_items(stream, now);
         // The batch's stream can be sent on only once, so that waits until all else is done.
         while let Some(batch) = self.documents.batches.open.get_mut(&stream)
-            && batch.unsettled == batch.stranded.len()
+            && batch.unsettled == batch.stranded.len() + batch.trial.as_ref().map_or(0, Trial::len)
         {
+            if batch.trial.is_some() {
+                self.check_trial(stream, now);
+                continue;
+            }
             let origin_batches =
                 batch.request.rule.batch.as_ref().is_some_and(|it| it.origin_batches);
             let can_scout = !batch.request.is_head;
             if origin_batches && batch.stranded.len() > usize::from(can_scout) {
                 return self.relay(stream);
             }
+            if self.begin_trial(stream, now) {
+                self.call_for_items(stream, now);
+                continue;
+            }
+            let Some(batch) = self.documents.batches.open.get_mut(&stream) else { return };
             match batch.stranded.pop_front_if(|_| can_scout) {
                 Some(request) => {
                     batch.scout = request.item().map(|item| item.index);
@@ -326,7 +338,10 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     pub(super) fn close_batch(&mut self, stream: StreamId) -> Option<Batch> {
-        let batch = self.documents.batches.open.remove(&stream)?;
+        let mut batch = self.documents.batches.open.remove(&stream)?;
+        for fetch in batch.trial.take().into_iter().flat_map(Trial::into_fetches) {
+            self.abandon(*fetch, batch.request.arrived);
+        }
         if let Some(reserved) = batch.reserved {
             self.store.release(reserved);
             // No end of stream will come to clear what a wait for the tier leaves behind.
