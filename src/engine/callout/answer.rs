@@ -1,10 +1,8 @@
 //! A callout's answer is used only if it proves equivalent to what a real request would have got.
 
-use super::{Pending, Replay};
-
-use bstr::ByteSlice;
 use bytes::Bytes;
 
+use super::{Pending, Replay};
 use crate::engine::request::Request;
 use crate::engine::{CalloutId, CalloutResult, Engine, Stream};
 use crate::message::{Headers, Response};
@@ -16,7 +14,7 @@ use crate::store::{Ending, Guess, Journey, SharedMemory};
 use crate::time::{Clocks, Instant};
 
 impl<M: SharedMemory> Engine<M> {
-    /// Every [`Action::Call`](crate::engine::Action::Call) must be answered by one of these, unless the engine is dropped.
+    /// Every callout must be answered by one of these, unless the engine is dropped.
     pub fn handle_callout(&mut self, id: CalloutId, result: CalloutResult, clocks: Clocks) {
         let was_sent = !matches!(result, CalloutResult::NotSent);
         if let Some(call) = self.documents.batches.calls.remove(&id) {

@@ -194,8 +194,8 @@ async fn a_first_batch_learns_the_items_route_and_rewrite_from_one_real_request(
     let builder = Envoy::builder().origin(&other).cluster(cluster("people", &[origin.addr()]));
     let envoy = builder.routes(routes).config(config(json!({}))).start().await;
 
-    let first = envoy.get("/users?ids=gone,1,2").await;
-    first.assert_status(307).assert_header("location", "?ids=gone,1,2");
+    let first = envoy.get("/users?ids=gone,0").await;
+    first.assert_status(307).assert_header("location", "?ids=gone,0");
     assert_paths(
         &envoy.get("/users?ids=1,2").await,
         &[("1", "/v2/people/1"), ("2", "/v2/people/2")],
@@ -204,7 +204,7 @@ async fn a_first_batch_learns_the_items_route_and_rewrite_from_one_real_request(
     envoy.get("/users?ids=1,2,3").await.assert_hit();
     assert!(origin.requests().iter().all(|seen| seen.host == "backend.test"));
     // The other cluster was tried, and its answers thrown away.
-    assert_eq!((origin.count(), other.count()), (4, 3));
+    assert_eq!((origin.count(), other.count()), (4, 2));
 }
 
 #[tokio::test]
