@@ -48,7 +48,8 @@ impl<M: SharedMemory> Engine<M> {
             if let Some(version) = purge.version.filter(|_| !is_keyed_by_caller)
                 && self.store.versions(&name, now)?.0 > Some(version)
             {
-                // News of an older change than the one held.
+                // News of an older change than the one held, whose writer may not have rung yet.
+                self.store.ring();
                 continue;
             }
             self.store.purge(&Purge { selector: Selector::Url(name), ..purge.clone() }, now)?;

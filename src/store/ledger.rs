@@ -127,7 +127,7 @@ impl<M: SharedMemory> Store<M> {
             let result = edit(&mut next);
             if self.shared.set(Table::Ledger, LEDGER, &encode(&next, Vec::with_capacity(256))?, cas)
             {
-                self.shared.set(Table::Ledger, BELL, &[], Cas::ANY);
+                self.ring();
                 self.shared.grow(-growth);
                 self.ledger.unreported = Holdings::default();
                 self.ledger.seen = next;
@@ -135,6 +135,11 @@ impl<M: SharedMemory> Store<M> {
             }
         }
         Err(StoreError::Contended)
+    }
+
+    /// Sends every worker's hot copies back to their buckets.
+    pub fn ring(&self) {
+        self.shared.set(Table::Ledger, BELL, &[], Cas::ANY);
     }
 
     /// A worker can go at any time, with its config, and what it has not reported is wrong for good.

@@ -5,4 +5,5 @@ mod eviction;
 mod format;
 mod ledger;
 mod overflow;
+mod races;
 mod waiting;
