@@ -18,10 +18,9 @@ use crate::config::Audience;
 use crate::hot::replica;
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
-use crate::origin::agreement;
+use crate::origin::carry_over;
 use crate::origin::replay::{self, Trace};
 use crate::recent::Recent;
-use crate::request::caller;
 use crate::semantics::cache_status::CacheStatus;
 use crate::semantics::freshness::Credentials;
 use crate::semantics::storable::is_stream_type;
@@ -73,7 +72,7 @@ pub(super) struct Detour {
 }
 
 fn has_cors(response: &Headers) -> bool {
-    response.iter().any(|(name, _)| name.starts_with(b"access-control-"))
+    carry_over::cors(response).next().is_some()
 }
 
 impl Detours {
@@ -168,13 +167,10 @@ impl<M: SharedMemory> Engine<M> {
             return;
         };
         let earlier = self.precedent(&request).and_then(|earlier| earlier.meta.rewrite.as_ref());
-        let mut noted = Ok(());
-        if earlier.is_some_and(|earlier| earlier.contradicts(&rewrite)) {
-            noted = self.suspend_route(&request, now);
-        } else if let Some(edits) = rewrite.edits {
-            let caller = caller(&request.headers, &request.rule, exchange, &exchange.peer());
-            noted = agreement::witness(self.store.shared(), edits, &set, caller);
-        }
+        let noted = match earlier.is_some_and(|earlier| earlier.contradicts(&rewrite)) {
+            true => self.suspend_route(&request, now),
+            false => self.witness_edits(&request, &rewrite, &set, exchange),
+        };
         self.tolerate(noted);
 
         let mut passed = request.headers.clone();

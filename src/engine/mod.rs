@@ -13,6 +13,9 @@
 //!           │      ├─ callout ─ fill ─ deliver     a revalidation, straight to the cluster
 //!           └──────┴─ wait                         while another request fetches
 //! ```
+//!
+//! `tier` puts the fleet between a lookup and its fetch, `documents` turns projections and batches
+//! into requests for whole documents, and `detour` sends a hot key's fetch to a replica.
 
 mod admin;
 mod arrive;
@@ -169,6 +172,10 @@ impl<M: SharedMemory> Engine<M> {
             store,
             rng,
         })
+    }
+
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
     }
 
     /// Trades an empty list for the actions due, so that neither is allocated again.

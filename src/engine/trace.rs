@@ -3,6 +3,7 @@
 
 use super::request::Request;
 use super::{Engine, Exchange};
+use crate::message::Headers;
 use crate::origin::replay::{Trace, name_hash};
 use crate::origin::{agreement, carry_over};
 use crate::request::caller;
@@ -74,11 +75,7 @@ impl<M: SharedMemory> Engine<M> {
                 || earlier.rewrite.edits != rewrite.edits;
             self.trust.note_check(route, has_changed, request.arrived);
         }
-        set.iter().for_each(|(name, _)| self.trust.note_overwritten(route, name));
-        if let Some(edits) = rewrite.edits {
-            let caller = caller(&request.headers, &request.rule, exchange, &exchange.peer());
-            agreement::witness(self.store.shared(), edits, &set, caller)?;
-        }
+        self.witness_edits(request, &rewrite, &set, exchange)?;
         // A rewritten query could hold the caller's credential, which is not for keeping.
         let is_inline_only =
             !request.rule.credential_query.is_empty() && rewrite.query.take().is_some();
@@ -93,6 +90,20 @@ impl<M: SharedMemory> Engine<M> {
             meta.sent.retain(|sent| !removed.iter().any(|name| name_hash(seed, name) == *sent));
             meta.rewrite = Some(rewrite);
         })
+    }
+
+    /// Notes the headers that Envoy `set` on a request.
+    pub(super) fn witness_edits(
+        &mut self,
+        request: &Request,
+        rewrite: &Rewrite,
+        set: &Headers,
+        exchange: &impl Exchange,
+    ) -> Result<(), StoreError> {
+        let Some(edits) = rewrite.edits else { return Ok(()) };
+        set.iter().for_each(|(name, _)| self.trust.note_overwritten(request.key.route, name));
+        let caller = caller(&request.headers, &request.rule, exchange, &exchange.peer());
+        agreement::witness(self.store.shared(), edits, set, caller)
     }
 
     pub(super) fn suspend_route(

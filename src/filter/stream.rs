@@ -30,7 +30,8 @@ impl Stream {
         };
         let callback = Callback::new(body);
         let flow = event(&mut worker.engine, &callback);
-        match worker.perform(Some(self.id), &callback) || flow == Flow::Continue {
+        let is_forwarded = worker.engine.has_actions() && worker.perform(Some(self.id), &callback);
+        match is_forwarded || flow == Flow::Continue {
             true => Action::Continue,
             false => Action::Pause,
         }

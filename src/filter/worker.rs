@@ -63,11 +63,8 @@ impl Worker {
         let mut actions = std::mem::take(&mut self.actions);
         let mut is_forwarded = false;
         // Performing one action can lead to more.
-        loop {
+        while self.engine.has_actions() {
             self.engine.swap_actions(&mut actions);
-            if actions.is_empty() {
-                break;
-            }
             for action in actions.drain(..) {
                 is_forwarded |=
                     matches!(action, Action::Forward { stream, .. } if Some(stream) == current);

@@ -83,7 +83,7 @@ pub fn dress(
     Some(Dressed { headers, unexplained: (!is_certain).then(|| unexplained.digest().short()) })
 }
 
-fn is_cors(name: &[u8]) -> bool {
+pub fn is_cors(name: &[u8]) -> bool {
     name.starts_with(b"access-control-")
 }
 

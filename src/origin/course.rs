@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::carry_over::is_cors;
 use super::replay::NameHash;
 use crate::local_reply::Habit;
 use crate::message::Headers;
@@ -70,10 +71,6 @@ pub struct Course {
 pub struct Outfit {
     /// Only those of CORS have their values.
     fields: Headers,
-}
-
-pub fn is_cors(name: &[u8]) -> bool {
-    name.starts_with(b"access-control-")
 }
 
 impl Outfit {

@@ -78,7 +78,7 @@ async fn aftermath(settings: &Settings, report: &mut Report) -> Result<()> {
 }
 
 fn hotcache() -> Subject {
-    Subject::Hotcache(json!({"admin": {"token": ADMIN_TOKEN}}))
+    Subject::Hotcache(json!({"memory": "128MiB", "admin": {"token": ADMIN_TOKEN}}))
 }
 
 async fn tagging_origin(catalog: &Catalog) -> Origin {

@@ -18,8 +18,8 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     report.add(many.at_most(1.15, &one, "Hit on the last of 1,000 rules: CPU against one rule"));
 
     let catalog = Catalog::Noise(100);
-    let with_entries =
-        async |count| Contender::holding(Subject::default_hotcache(), &catalog, count).await;
+    let roomy = || Subject::Hotcache(json!({"memory": "128MiB"}));
+    let with_entries = async |count| Contender::holding(roomy(), &catalog, count).await;
     let [many, few] =
         compare(settings, async || Ok([with_entries(100_000).await?, with_entries(10_000).await?]))
             .await?;

@@ -15,7 +15,7 @@ use crate::engine::request::{Part, Request};
 use crate::engine::{Action, CalloutId, Edit, Engine, Exchange, Stream, StreamId};
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
-use crate::origin::course::is_cors;
+use crate::origin::carry_over;
 use crate::projection::{Fields, Outcome, assemble};
 use crate::request::{Key, canonical_url};
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
@@ -79,7 +79,7 @@ pub(in crate::engine) struct Batch {
 impl Batch {
     pub fn note_cors(&mut self, response: &Headers) {
         if self.cors.is_empty() {
-            self.cors.extend(response.iter().filter(|(name, _)| is_cors(name)));
+            self.cors.extend(carry_over::cors(response));
         }
     }
 

@@ -15,11 +15,9 @@ use crate::engine::{Action, Chunk, Engine, Exchange, StreamId};
 use crate::local_reply;
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
-use crate::origin::agreement;
 use crate::origin::course::{self, Course, CourseKey, Outfit};
 use crate::origin::replay::{self, Trace};
 use crate::projection::{Coding, Outcome};
-use crate::request::caller;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
 use crate::semantics::is_origin_failure;
 use crate::store::{Purge, Rewrite, Selector, SharedMemory, StoreError};
@@ -174,11 +172,8 @@ impl<M: SharedMemory> Engine<M> {
         let target =
             split_target(sent.get(":path").filter(|_| is_replayable).unwrap_or_default()).0;
         let Trace { rewrite, set, timeout, .. } = trace.unwrap_or_default();
+        self.witness_edits(&request, &rewrite, &set, exchange)?;
         let (shared, seed) = (self.store.shared(), self.store.hash(b""));
-        if let Some(edits) = rewrite.edits {
-            let caller = caller(headers, rule, exchange, &exchange.peer());
-            agreement::witness(shared, edits, &set, caller)?;
-        }
         let names = replay::lasting(headers).map(|(name, _)| name);
         let course = Course {
             route: exchange.route().into(),
