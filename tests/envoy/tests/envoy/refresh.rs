@@ -278,10 +278,10 @@ async fn retry_after_holds_off_the_next_refresh() {
 #[tokio::test]
 async fn a_refresh_that_hangs_or_is_cancelled_by_a_config_push_is_tried_again() {
     let never = Gate::closed();
-    let origin = counting(move |_, n| match n {
-        1 => version(n).cache_control(BRIEF),
-        2 | 3 => version(n).after(&never),
-        _ => Reply::ok("new").cache_control(FRESH),
+    let origin = counting(move |seen, n| match (n, seen.is_callout()) {
+        (1, _) => version(n).cache_control(BRIEF),
+        (_, true) => version(n).after(&never),
+        (_, false) => Reply::ok("new").cache_control(FRESH),
     })
     .await;
     let envoy = Envoy::start(&origin, "fetch_timeout: 2s").await;
@@ -289,7 +289,12 @@ async fn a_refresh_that_hangs_or_is_cancelled_by_a_config_push_is_tried_again() 
     expire().await;
 
     envoy.get("/a").await.assert_hit().assert_body("v1");
-    origin.wait_for(2).await;
+    until("the refresh that hung is tried again", async || {
+        envoy.get("/a").await.assert_hit().assert_body("v1");
+        origin.count() >= 3
+    })
+    .await;
+    // The push may have changed the route, so the next refresh is a real request.
     envoy.push("fetch_timeout: 2s").await;
     until_hit(envoy.get("/a"), "new").await;
 }
