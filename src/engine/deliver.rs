@@ -13,7 +13,7 @@ use crate::message::Response;
 use crate::metrics::Metric;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
 use crate::semantics::conditional;
-use crate::store::SharedMemory;
+use crate::store::{Prepared, SharedMemory};
 use crate::time::{Instant, millis};
 
 /// One answer in this many has its age recorded.
@@ -44,19 +44,56 @@ impl<M: SharedMemory> Engine<M> {
             self.count(Metric::Hits, Some(&request.rule));
             CacheStatus::hit()
         };
-        let (response, status) =
-            self.take_out(request, candidate, CacheStatus { detail: stale, ..status }, now);
+        let status = CacheStatus { detail: stale, ..status };
+        if request.takes_it_plain() {
+            return self.answer_plainly(request, candidate, status, now);
+        }
+        let (response, status) = self.take_out(request, candidate, status, now);
         self.reply(request, response, status);
+    }
+
+    fn answer_plainly(
+        &mut self,
+        request: &Request,
+        candidate: &Candidate,
+        status: CacheStatus,
+        now: Instant,
+    ) {
+        let status = self.note_use(request, candidate, status, now);
+        let (held, age) = (&candidate.held, candidate.standing.age());
+        let prepared =
+            held.prepared.take().filter(|last| last.age == age.as_secs() && last.status == status);
+        let prepared = prepared.unwrap_or_else(|| {
+            let mut response = with_age(&held.entry.response, age);
+            let cache_status = request.explain(status, &mut response.headers);
+            Prepared { age: age.as_secs(), status, cache_status, response: response.into() }
+        });
+        let (stream, cache_status) = (request.stream, prepared.cache_status.clone());
+        self.actions.push(Action::Label { stream, cache_status });
+        self.send(stream, prepared.response.clone(), Some(request.key.route));
+        held.prepared.set(Some(prepared));
     }
 
     /// A copy of an entry to send, with its age.
     pub(super) fn take_out(
         &mut self,
         request: &Request,
-        Candidate { held, standing }: &Candidate,
+        candidate: &Candidate,
         status: CacheStatus,
         now: Instant,
     ) -> (Response, CacheStatus) {
+        let status = self.note_use(request, candidate, status, now);
+        (with_age(&candidate.held.entry.response, candidate.standing.age()), status)
+    }
+
+    /// Returns `status` with the entry's `ttl`.
+    fn note_use(
+        &mut self,
+        request: &Request,
+        Candidate { held, standing }: &Candidate,
+        status: CacheStatus,
+        now: Instant,
+    ) -> CacheStatus {
         self.store.touch(held, now);
         if status.detail.is_some() {
             self.count(Metric::StaleHits, Some(&request.rule));
@@ -65,8 +102,7 @@ impl<M: SharedMemory> Engine<M> {
             let value = millis(standing.data_age);
             self.actions.push(Action::Measure { metric: Metric::ServedAgeMs, rule: None, value });
         }
-        let response = with_age(&held.entry.response, standing.age());
-        (response, CacheStatus { ttl: Some(standing.ttl()), ..status })
+        CacheStatus { ttl: Some(standing.ttl()), ..status }
     }
 
     /// Answers a request that has not been forwarded.
@@ -78,8 +114,13 @@ impl<M: SharedMemory> Engine<M> {
         self.send(request.stream, response, Some(request.key.route));
     }
 
-    pub(super) fn send(&mut self, stream: StreamId, response: Response, route: Option<u64>) {
-        let response = Rc::new(response);
+    pub(super) fn send(
+        &mut self,
+        stream: StreamId,
+        response: impl Into<Rc<Response>>,
+        route: Option<u64>,
+    ) {
+        let response = response.into();
         self.actions.push(Action::Reply { stream, response: response.clone() });
         self.streams.insert(stream, Stream::Replied(Replied { response, route }));
     }

@@ -71,6 +71,15 @@ impl Request {
         if let Part::Item(item) = self.part { Some(item) } else { None }
     }
 
+    /// Whether its answer from an entry is what any other such request would get.
+    pub fn takes_it_plain(&self) -> bool {
+        matches!(self.part, Part::Whole)
+            && !(self.has_conditions
+                || self.has_range
+                || self.is_debugged
+                || self.demand.was_raised)
+    }
+
     pub fn is_shadow(&self) -> bool {
         self.rule.mode == Mode::Shadow
     }

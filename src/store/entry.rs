@@ -93,8 +93,8 @@ impl Entry {
     pub fn weight(&self) -> usize {
         let Response { headers, body, .. } = &self.response;
         let tags: usize = self.meta.tags.iter().map(|tag| tag.len() + 24).sum();
-        // The headers are there twice: decoded, and in the buffer that the body is a slice of.
-        let headers = 2 * headers.byte_size() + 32 * headers.len();
+        // The headers are there three times: as read, as decoded, and as last sent.
+        let headers = 3 * headers.byte_size() + 56 * headers.len();
         size_of::<Self>() + 2 * self.meta.url.as_bytes().len() + tags + headers + body.len()
     }
 

@@ -8,8 +8,9 @@ use super::copies::HotCopy;
 use super::purge::Strength;
 use super::{Entry, SharedMemory, Store, StoreError};
 use crate::digest::Digest;
-use crate::message::Headers;
+use crate::message::{Headers, Response};
 use crate::request::Key;
+use crate::semantics::cache_status::CacheStatus;
 use crate::semantics::vary::{Codings, Selector, digest_values};
 use crate::time::Instant;
 use crate::url::Url;
@@ -20,17 +21,37 @@ const MAX_LOOKS: usize = 8;
 const COPY_ODDS: u8 = 16;
 
 /// An entry that a lookup found.
-#[derive(Debug)]
 pub struct Held {
     pub entry: Rc<Entry>,
     pub is_soft_purged: bool,
+    pub prepared: Cell<Option<Prepared>>,
     pub(super) record: Record,
     /// The record's count, and this worker's hits since.
     pub(super) hits: Cell<u32>,
     pub(super) pins: Cell<u32>,
 }
 
+/// A plain hit as it was last sent. It is the same until its age moves on by a second.
+pub struct Prepared {
+    pub age: u64,
+    pub status: CacheStatus,
+    pub cache_status: String,
+    pub response: Rc<Response>,
+}
+
 impl Held {
+    fn new(entry: Rc<Entry>, record: Record, purged: Option<Strength>, hits: u32) -> Self {
+        let (prepared, pins) = Default::default();
+        Self {
+            entry,
+            is_soft_purged: purged.is_some(),
+            prepared,
+            record,
+            hits: Cell::new(hits),
+            pins,
+        }
+    }
+
     pub fn journey(&self) -> Journey {
         self.record.journey()
     }
@@ -44,7 +65,7 @@ impl Held {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Lookup {
     pub held: Option<Rc<Held>>,
     pub sighting: Sighting,
@@ -182,9 +203,8 @@ impl<M: SharedMemory> Store<M> {
             if purged == Some(Strength::Hard) {
                 return Ok(None);
             }
-            let hits = Cell::new(known.map_or(0, Held::hits).max(record.hits.into()));
-            let held =
-                Held { entry, is_soft_purged: purged.is_some(), record, hits, pins: Cell::new(0) };
+            let hits = known.map_or(0, Held::hits).max(record.hits.into());
+            let held = Held::new(entry, record, purged, hits);
             return Ok(Some(Lookup { held: Some(Rc::new(held)), sighting }));
         }
         Ok(Some(Lookup { held: None, sighting }))
@@ -213,14 +233,7 @@ impl<M: SharedMemory> Store<M> {
                 && let purged @ (None | Some(Strength::Soft)) =
                     self.check(&mut record, &entry.meta, now)?
             {
-                let (entry, hits) = (Rc::new(entry), Cell::new(record.hits.into()));
-                variants.push(Held {
-                    entry,
-                    is_soft_purged: purged.is_some(),
-                    record,
-                    hits,
-                    pins: Cell::new(0),
-                });
+                variants.push(Held::new(Rc::new(entry), record, purged, record.hits.into()));
             }
         }
         self.report_changes()?;

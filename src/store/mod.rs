@@ -42,7 +42,7 @@ pub use self::entry::{Entry, Guess, Meta, Rewrite};
 use self::eviction::Eviction;
 pub use self::flights::{Claim, Ending, FlightKey, Intent, LEASE, QueueId, Ticket, Waiter};
 use self::ledger::LedgerView;
-pub use self::lookup::{Held, Lookup, Sighting};
+pub use self::lookup::{Held, Lookup, Prepared, Sighting};
 use self::packing::Packer;
 pub use self::purge::{Purge, Selector, Strength};
 pub use self::shared::{Cas, Shared, SharedMemory, StoreError, Table};

@@ -14,7 +14,7 @@ use crate::time::Instant;
 const MAX_VARIANTS: usize = 32;
 
 /// What a write needs to know beyond the entry.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Placement<'a> {
     pub partition: Partition,
     /// Whether the rule has a `version_header`.
