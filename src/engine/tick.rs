@@ -76,6 +76,12 @@ impl<M: SharedMemory> Engine<M> {
         self.do_chores(now);
     }
 
+    /// The engine's config has been replaced, and its last stream has ended.
+    pub fn retire(&mut self) {
+        let retired = self.store.give_up_claim();
+        self.tolerate(retired);
+    }
+
     fn keep_up(&mut self, now: Instant) -> Result<(), StoreError> {
         if now.since(self.reporting.leases_renewed_at) >= LEASE / 3 {
             self.reporting.leases_renewed_at = now;

@@ -56,6 +56,17 @@ fn load(text: &[u8]) -> Result<Config, ConfigError> {
 }
 
 impl Context for Root {
+    fn on_done(&mut self) -> bool {
+        // Not by way of `worker`, which would start one in a throwaway VM.
+        if self.worker.get().is_some() {
+            self.run(|worker, _| {
+                worker.meters.catch_up();
+                worker.engine.retire();
+            });
+        }
+        true
+    }
+
     fn on_http_call_response(
         &mut self,
         token: u32,

@@ -18,6 +18,8 @@ const FLIGHT_ALLOWANCE: i64 = 512;
 const HOT_COPY_DIVISOR: u64 = 16;
 /// Claims grow in steps of one part in this many, so that most fills need no write.
 const CLAIM_STEP_DIVISOR: i64 = 512;
+/// What one worker may have in flight, once the budget has no room, to get answers right.
+const MAX_OVERDRAWN: i64 = 32 << 20;
 const CLAIM_LIFETIME: Duration = Duration::from_secs(6);
 const CLAIM_RENEWAL: Duration = Duration::from_secs(2);
 
@@ -127,6 +129,16 @@ impl<M: SharedMemory> Store<M> {
         has_room
     }
 
+    /// Like [`Store::reserve`], for what a caller's answer cannot do without.
+    pub fn overdraw(&mut self, bytes: usize, now: Instant) -> bool {
+        if self.reserve(bytes, now) {
+            return true;
+        }
+        let has_credit = self.budget.in_flight + signed(bytes) <= MAX_OVERDRAWN;
+        self.budget.in_flight += if has_credit { signed(bytes) } else { 0 };
+        has_credit
+    }
+
     pub fn release(&mut self, bytes: usize) {
         self.budget.in_flight -= signed(bytes);
     }
@@ -174,6 +186,12 @@ impl<M: SharedMemory> Store<M> {
         self.copies.set_capacity(self.budget.memory / HOT_COPY_DIVISOR / self.workers() as u64);
         self.shrink_to_budget(now)?;
         Ok(is_granted)
+    }
+
+    /// Gives this worker's claim to the ones that replace it, without waiting for it to lapse.
+    pub fn give_up_claim(&mut self) -> Result<(), StoreError> {
+        let worker = self.ledger.worker;
+        self.write_ledger(|ledger| ledger.workers.retain(|claim| claim.worker != worker))
     }
 
     /// Keeps this worker's claim alive, and near to what it really holds.

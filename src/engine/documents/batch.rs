@@ -208,7 +208,7 @@ impl<M: SharedMemory> Engine<M> {
         let weight =
             batch.size + batch.unsettled * (ITEM_WEIGHT + batch.request.headers.byte_size());
         if batch.unsettled > 0 {
-            batch.reserved = self.store.reserve(weight, now).then_some(weight);
+            batch.reserved = self.store.overdraw(weight, now).then_some(weight);
             if batch.reserved.is_none() {
                 let request = batch.request.clone();
                 self.cancel_batch(stream, exchange);
@@ -265,7 +265,7 @@ impl<M: SharedMemory> Engine<M> {
         let Some((_, slot @ None)) = batch.items.get_mut(item.index) else { return };
         let size = outcome.size();
         let fits = batch.size + size <= MAX_ANSWER_LEN
-            && (batch.reserved.is_none() || self.store.reserve(size, now));
+            && (batch.reserved.is_none() || self.store.overdraw(size, now));
         if fits {
             batch.size += size;
             batch.reserved = batch.reserved.map(|reserved| reserved + size);

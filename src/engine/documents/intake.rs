@@ -32,7 +32,7 @@ impl<M: SharedMemory> Engine<M> {
         let coding = Coding::of(headers)?;
         let announced = headers.number("content-length").map(usize::try_from).transpose().ok()?;
         let reserved = announced.unwrap_or(0);
-        (reserved <= MAX_DOCUMENT_LEN && self.store.reserve(reserved, now)).then(|| Intake {
+        (reserved <= MAX_DOCUMENT_LEN && self.store.overdraw(reserved, now)).then(|| Intake {
             coding,
             body: Vec::with_capacity(reserved),
             announced,
@@ -61,7 +61,7 @@ impl<M: SharedMemory> Engine<M> {
             return Taken::Whole(std::mem::take(body).into());
         }
         let growth = body.capacity().saturating_sub(*reserved);
-        if body.len() > MAX_DOCUMENT_LEN || !self.store.reserve(growth, exchange.now()) {
+        if body.len() > MAX_DOCUMENT_LEN || !self.store.overdraw(growth, exchange.now()) {
             return Taken::Overflow(std::mem::take(body).into());
         }
         *reserved += growth;

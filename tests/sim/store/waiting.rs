@@ -95,3 +95,15 @@ fn many_fetches_of_one_large_entry_do_not_use_up_the_memory_for_fills() {
         "fwd=uri-miss; stored"
     );
 }
+
+#[test]
+fn a_miss_is_projected_even_when_there_is_no_room_to_store_it() {
+    let mut proxy =
+        Proxy::new("memory: 1MiB\nrules: [{audience: everyone, projection: {query: fields}}]");
+    let document = format!(r#"{{"id":1,"rest":"{}"}}"#, "x".repeat(900_000));
+    proxy.origin =
+        response(200, &["cache-control: max-age=60", "content-type: application/json"], document);
+    let answer = proxy.get("/?fields=id", &[]);
+    assert_eq!(answer.outcome(), "fwd=uri-miss; detail=no-memory");
+    assert_eq!(answer.body, r#"{"id":1}"#);
+}
