@@ -20,6 +20,7 @@ const DECOYS_AT_ONCE: usize = 16;
 pub(super) struct Upload {
     call: Call,
     body: Vec<u8>,
+    announced: Option<u64>,
     max_body: u64,
     /// `None` once the body is being shown.
     withheld: Option<Withheld>,
@@ -53,12 +54,13 @@ impl<M: SharedMemory> Engine<M> {
         max_body: u64,
         now: Instant,
     ) -> Result<(), Refusal> {
-        if headers.number("content-length").is_some_and(|length| length > max_body) {
+        let announced = headers.number("content-length");
+        if announced.is_some_and(|length| length > max_body) {
             return Err(too_large(max_body));
         }
         self.reporting.is_worker = true;
         let withheld = Some(Withheld::new(headers, now));
-        let upload = Upload { call, body: Vec::new(), max_body, withheld, started: now };
+        let upload = Upload { call, body: Vec::new(), announced, max_body, withheld, started: now };
         self.streams.insert(stream, Stream::Uploading(Box::new(upload)));
         self.uploads.streams.push(stream);
         self.schedule_chores();
@@ -140,7 +142,9 @@ impl<M: SharedMemory> Engine<M> {
         };
         // Emptied, or Envoy would buffer it up to a limit of its own.
         self.actions.extend((chunk.len > 0).then(|| Action::ReplaceChunk(Bytes::new())));
-        if (chunk.is_last || refusal.is_some())
+        // HTTP/2 may end the stream in a later frame, by when the decoy could have been answered.
+        let is_whole = chunk.is_last || upload.announced == Some(upload.body.len() as u64);
+        if (is_whole || refusal.is_some())
             && let Some(Stream::Uploading(upload)) = self.streams.remove(&stream)
         {
             let weight = upload.weight();
