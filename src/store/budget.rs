@@ -183,9 +183,16 @@ impl<M: SharedMemory> Store<M> {
             ledger.workers.push(WorkerClaim { worker, bytes, until: now + CLAIM_LIFETIME });
             is_granted
         })?;
-        self.copies.set_capacity(self.budget.memory / HOT_COPY_DIVISOR / self.workers() as u64);
+        self.fit_copies();
         self.shrink_to_budget(now)?;
         Ok(is_granted)
+    }
+
+    /// A worker's share shrinks as others join. Copies beyond it would be paid for with entries.
+    pub(super) fn fit_copies(&mut self) {
+        if self.own_claim().is_some() {
+            self.copies.set_capacity(self.budget.memory / HOT_COPY_DIVISOR / self.workers() as u64);
+        }
     }
 
     /// Gives this worker's claim to the ones that replace it, without waiting for it to lapse.

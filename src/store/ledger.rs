@@ -101,6 +101,7 @@ impl<M: SharedMemory> Store<M> {
         if self.ledger.cas != Some(cas) {
             self.ledger.seen = decode(&bytes)?;
             self.ledger.cas = Some(cas);
+            self.fit_copies();
         }
         Ok(cas)
     }

@@ -50,6 +50,25 @@ fn a_scan_does_not_evict_what_is_often_used() {
     assert!(kept >= 18, "{kept} of 20");
 }
 
+#[test]
+fn the_first_worker_to_serve_keeps_only_its_share_of_hot_copies() {
+    const LEN: usize = 8 << 10;
+    let mut proxy = Proxy::new("memory: 4MiB");
+    proxy.origin = object(LEN);
+    // An odd number, so that each path goes to both workers in turn.
+    let paths: Vec<_> = (0..601).map(|index| format!("/{index}")).collect();
+    for path in &paths {
+        proxy.get(path, &[]);
+    }
+    let filled = proxy.status().entries;
+    for path in paths.iter().cycle().take(6 * paths.len()) {
+        proxy.holds(path);
+    }
+    proxy.wait(3);
+    let lost = usize::try_from(filled - proxy.status().entries).unwrap() * LEN;
+    assert!(lost < 4 * MIB / 13, "copies, which get a sixteenth, displaced {lost} bytes");
+}
+
 const WITH_OWN_MEMORY: &str = "memory: 1MiB
 rules: [{name: own, match: {path_prefix: /own/}, memory: 256KiB}, {name: rest}]";
 
