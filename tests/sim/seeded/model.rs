@@ -137,7 +137,12 @@ impl Model {
     ) -> Result<(), Broken> {
         let pending = self.pending.remove(&stream).expect("a request is answered once");
         let evidence = || format!("{pending:?} got {} {:?}", answer.status, answer.headers);
-        pending.pushed.into_iter().for_each(|number| origin.statements[number].at = now);
+        // A callback ends after the last job that preempted it, though the clock reads the same.
+        let acknowledged_at = now + Duration::from_nanos(1);
+        pending
+            .pushed
+            .into_iter()
+            .for_each(|number| origin.statements[number].at = acknowledged_at);
         match (pending.step, answer.status) {
             (Step::Read { caller, bound, .. }, 200 | 304) => {
                 return judge(&pending, caller, bound, answer, origin);
