@@ -202,7 +202,7 @@ impl<M: SharedMemory> Engine<M> {
             }
             Some(Stream::Shadowing(comparison)) => self.compare_head(comparison, exchange, is_last),
             Some(Stream::Uploading(upload)) => {
-                return self.interrupt_upload(stream, &upload, exchange);
+                return self.interrupt_upload(stream, *upload, exchange);
             }
             // The answer to the call's decoy must not pass for an acknowledgement.
             Some(Stream::Committing) => {

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use super::{Action, Chunk, Engine, Exchange, Flow, Stream, StreamId};
 use crate::admin::call::{Call, Refusal};
 use crate::admin::decoy::Withheld;
-use crate::message::{Headers, Response};
+use crate::message::Headers;
 use crate::store::SharedMemory;
-use crate::time::Instant;
+use crate::time::{Clocks, Instant};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A body usually follows its headers within this long.
@@ -86,10 +86,10 @@ impl<M: SharedMemory> Engine<M> {
         if let Some(stream) = overdue
             && let Some(Stream::Uploading(upload)) = self.streams.remove(&stream)
         {
-            self.end_upload(
+            self.refuse_upload(
                 stream,
-                upload.weight(),
-                Err(Refusal::new(408, "the body took too long to arrive")),
+                &upload,
+                Refusal::new(408, "the body took too long to arrive"),
             );
         }
     }
@@ -142,38 +142,41 @@ impl<M: SharedMemory> Engine<M> {
         };
         // Emptied, or Envoy would buffer it up to a limit of its own.
         self.actions.extend((chunk.len > 0).then(|| Action::ReplaceChunk(Bytes::new())));
-        // HTTP/2 may end the stream in a later frame, by when the decoy could have been answered.
-        let is_whole = chunk.is_last || upload.announced == Some(upload.body.len() as u64);
-        if (is_whole || refusal.is_some())
+        // Answered before its end, even with every byte here, a request costs its connection.
+        if (chunk.is_last || refusal.is_some())
             && let Some(Stream::Uploading(upload)) = self.streams.remove(&stream)
         {
-            let weight = upload.weight();
-            let done = match refusal {
-                Some(refusal) => Err(refusal),
-                None => self.start_call(stream, upload.call, upload.body.into(), exchange.clocks()),
-            };
-            self.end_upload(stream, weight, done);
+            match refusal {
+                Some(refusal) => self.refuse_upload(stream, &upload, refusal),
+                None => self.finish_upload(stream, *upload, exchange.clocks()),
+            }
         }
         Flow::Pause
     }
 
-    fn end_upload(
-        &mut self,
-        stream: StreamId,
-        weight: usize,
-        done: Result<Option<Response>, Refusal>,
-    ) {
-        self.store.release(weight);
+    fn finish_upload(&mut self, stream: StreamId, upload: Upload, clocks: Clocks) {
+        self.store.release(upload.weight());
+        let done = self.start_call(stream, upload.call, upload.body.into(), clocks);
         self.end_call(stream, done);
     }
 
-    /// The decoy has been answered before the body was all here, so Envoy will read no more of it.
+    fn refuse_upload(&mut self, stream: StreamId, upload: &Upload, refusal: Refusal) {
+        self.store.release(upload.weight());
+        self.end_call(stream, Err(refusal));
+    }
+
+    /// The decoy has been answered before the request ended, so Envoy will read no more of it.
     pub(super) fn interrupt_upload(
         &mut self,
         stream: StreamId,
-        upload: &Upload,
+        upload: Upload,
         exchange: &impl Exchange,
     ) -> Flow {
+        // HTTP/2 may end a stream in a frame after the body's last.
+        if upload.announced == Some(upload.body.len() as u64) {
+            self.finish_upload(stream, upload, exchange.clocks());
+            return Flow::Pause;
+        }
         let cause = match exchange.is_local_reply() {
             true => "`/` has no route to a healthy host",
             false => "the origin answered `OPTIONS /` before it had all arrived",
@@ -182,7 +185,7 @@ impl<M: SharedMemory> Engine<M> {
             "Envoy withheld the body, as {cause}; set allow_on_headers_stop_iteration on the \
              plugin, or purge with query parameters"
         );
-        self.end_upload(stream, upload.weight(), Err(Refusal::new(503, problem)));
+        self.refuse_upload(stream, &upload, Refusal::new(503, problem));
         Flow::Pause
     }
 }
