@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hotcache::tier::*;
-use hotcache_fleet::Redis;
+use hotcache_fleet::{Gateway, Redis};
 use hotcache_kit::{eventually, until};
 
 use crate::support::*;
@@ -162,5 +162,22 @@ async fn racing_fills_feeds_and_bootstraps_leave_every_key_at_its_highest_versio
     for id in 0..KEYS {
         let expected = (!is_deleted(id)).then(|| row(id, 40).to_string());
         assert_eq!(caller.body(&format!("/p/{id}")).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_purge_retried_on_another_gateway_still_waits_for_the_replica() {
+    let (redis, _gateway, caller) = behind_gateway(Redis::cluster().await).await;
+    let other = Gateway::start(HOTCACHE, &redis.urls()).await;
+    caller.push("/a", 1).await;
+    let (shard, _) = redis.locate("*:entry:*").await;
+    assert_ne!(shard, redis.locate("*:state:*").await.0, "the stream's replica must keep up");
+    // It stays in the cluster, but applies nothing.
+    let replica = &redis.nodes[redis.primaries().len() + shard];
+    replica.run::<()>(("CLIENT", "PAUSE", 600_000, "WRITE")).await;
+
+    for caller in [caller, Caller::of(&other).await] {
+        let refusal = caller.try_purge(by_url("/a", Some(2)), false).await.unwrap_err();
+        assert!(refusal.contains("replica"), "{refusal}");
     }
 }

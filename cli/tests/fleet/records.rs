@@ -204,3 +204,15 @@ async fn a_url_keeps_a_bounded_number_of_variants_and_names_its_vary() {
     assert_eq!(fields.iter().filter(|field| field.starts_with("r:")).count(), 32);
     assert_eq!(caller.lookup(want("/a")).await.next, Next::Vary(vary));
 }
+
+#[tokio::test]
+async fn a_hard_purge_removes_what_a_soft_one_of_the_same_version_kept() {
+    let (_redis, _gateway, caller) = single().await;
+    for (path, soft, hard) in [("/same", 5, 5), ("/lower", 6, 5)] {
+        caller.push(path, 4).await;
+        caller.try_purge(by_url(path, Some(soft)), true).await.unwrap();
+        caller.purge(by_url(path, Some(hard))).await;
+        assert_eq!(caller.lookup(want(path)).await.held, None, "{path}");
+        assert_eq!(caller.ticket(path).await.min_version, Some(soft));
+    }
+}

@@ -9,6 +9,7 @@
 --   version      the lowest version accepted, until version_until
 --   purged       when it was last purged: fetches begun earlier are refused
 --   soft         when it was last soft-purged
+--   softened     the version of records that a soft purge has kept below `version`
 --   revision     rises with every write
 --
 -- Times are microseconds on this server's clock. Versions have 20 digits and compare as text, since
@@ -39,6 +40,11 @@ local function keep_at_least(span)
   if redis.call('PTTL', key) < millis then
     redis.call('PEXPIRE', key, digits(millis))
   end
+end
+
+-- A write that changes nothing and takes no memory.
+local function touch()
+  redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1000)))
 end
 
 local function min_version()
@@ -74,6 +80,7 @@ local function drop_all()
   for _, variant in ipairs(names('a:')) do
     drop(variant)
   end
+  redis.call('HDEL', key, 'softened')
 end
 
 local function make_room()
@@ -121,6 +128,13 @@ local function written(outcome)
   return { outcome, get('revision') or '0', copies, orphans }
 end
 
+-- The write that got there first may not be on a replica yet, and WAIT covers only a connection that
+-- has written since.
+local function refused()
+  touch()
+  return written('refused')
+end
+
 local operations = {}
 
 function operations.read(variant, takes_pushed)
@@ -144,7 +158,7 @@ function operations.store(variant, version, asked, keep, vary, sealed, parts)
     or (not is_newer and asked < get_number('a:' .. variant))
   if is_older or (is_overtaken and not is_push) then
     orphans[1] = parts ~= '' and parts or nil
-    return written('refused')
+    return refused()
   end
 
   -- A full Redis refuses a script only at its first write, and only if that write takes memory.
@@ -174,22 +188,23 @@ end
 
 function operations.purge(version, remember, soft)
   local floor = min_version()
-  if version ~= '' and floor and version <= floor then
-    return written('refused')
+  local held = floor and (get('softened') or floor)
+  if version ~= '' and held and version <= held then
+    return refused()
   end
   -- A first write that takes no memory lets the whole purge through when Redis is full.
-  redis.call('PEXPIRE', key, digits(math.max(redis.call('PTTL', key), 1000)))
+  touch()
   for _, variant in ipairs(names('l:')) do
     redis.call('HDEL', key, 'l:' .. variant)
   end
   revise()
   if soft == '1' then
-    redis.call('HSET', key, 'soft', digits(now))
+    redis.call('HSET', key, 'soft', digits(now), 'softened', held or '')
   else
     drop_all()
   end
   if version ~= '' then
-    remember_version(version, tonumber(remember))
+    remember_version(floor and floor > version and floor or version, tonumber(remember))
   elseif soft ~= '1' then
     redis.call('HSET', key, 'purged', digits(now))
   end
@@ -251,6 +266,7 @@ end
 -- The rest run on a copy's own key.
 
 function operations.void_copy(revision)
+  touch()
   if get_number('revision') < tonumber(revision) then
     redis.call('DEL', key)
     redis.call('HSET', key, 'revision', revision)
