@@ -158,3 +158,22 @@ async fn the_stream_is_followed_across_a_config_push() {
     until("the purge arrives", async || fleet.envoys[0].get("/a").await.body == "v2").await;
     assert_eq!(fleet.metric("hotcache_tier_stream_gaps").await, 0);
 }
+
+#[tokio::test]
+async fn more_deletes_than_a_proxy_can_remember_do_not_send_other_rows_to_the_origin() {
+    let (origin, _) = versioned(FRESH).await;
+    let mut fleet = Fleet::new(HOTCACHE, Redis::single().await).await;
+    let mut config =
+        Fleet::config(json!({}), json!({"version_header": "x-scn", "default_ttl": "1h"}));
+    config["memory"] = "1MiB".into();
+    fleet.grow(1, &origin, &config).await;
+    fleet.envoys[0].get("/p/1").await.assert_stored();
+    let deletes = (2..12_000).map(|id| delete(id, 100 + id));
+    assert!(feed(&fleet.redis, &[], lines(deletes.chain([upsert(0, 1)]))).await.0);
+    // The stream is in order, so this row arrives after every delete.
+    assert!(feed(&fleet.redis, &[], lines([upsert(1, 20_000)])).await.0);
+    until_body(&fleet.envoys[0], "/p/1", &row(1, 20_000).to_string()).await;
+
+    fleet.envoys[0].get("/other").await.assert_detail("outdated");
+    fleet.envoys[0].get("/p/0").await.assert_hit().assert_body(row(0, 1).to_string());
+}

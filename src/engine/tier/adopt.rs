@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::ask::{Asker, Timing};
+use crate::config::Audience;
 use crate::engine::Engine;
 use crate::engine::admin::request_for_pushed;
 use crate::engine::deliver::with_age;
 use crate::engine::fill::{Draft, Provenance};
 use crate::engine::request::Request;
-
 use crate::metrics::Metric;
 use crate::request::Key;
 use crate::semantics::cache_status::{CacheStatus, Detail};
@@ -17,14 +17,11 @@ use crate::store::{Entry, Placement, Refusal, SharedMemory};
 use crate::tier::{self, Record, variant};
 use crate::time::Instant;
 
-pub(super) enum Adopted {
-    /// The request may see it, whether or not it is fresh enough.
-    Usable {
-        entry: Box<Entry>,
-        standing: Standing,
-        is_stored: bool,
-    },
-    Unusable,
+/// A record that the request may see, whether or not it is fresh enough.
+pub(super) struct Adopted {
+    pub entry: Entry,
+    pub standing: Standing,
+    pub is_stored: bool,
 }
 
 impl<M: SharedMemory> Engine<M> {
@@ -34,7 +31,7 @@ impl<M: SharedMemory> Engine<M> {
         held: tier::Held,
         timing: Timing,
         now: Instant,
-    ) -> Adopted {
+    ) -> Option<Adopted> {
         let Request { key, headers, rule, demand, .. } = &asker.request;
         let tier::Held { record, age, soft_purged } = held;
         let is_ours = match record.variant {
@@ -43,21 +40,18 @@ impl<M: SharedMemory> Engine<M> {
         };
         if !is_ours || record.url != key.url || !record.is_well_formed() {
             self.count(Metric::TierCorrupt, None);
-            return Adopted::Unusable;
+            return None;
         }
         if record.is_bare && asker.request.item().is_none() {
-            return Adopted::Unusable;
+            return None;
         }
         let pushed_key =
             record.variant.is_none().then(|| Key::pushed(key.url.clone(), rule.fingerprint));
-        let Some(mut draft) = self.draft_record(asker, pushed_key.as_ref(), record, age, timing)
-        else {
-            return Adopted::Unusable;
-        };
+        let mut draft = self.draft_record(asker, pushed_key.as_ref(), record, age, timing)?;
         let local = self.found_now(asker, now).candidate.map(|candidate| candidate.held);
         if let Some(local) = local.as_deref() {
             if soft_purged && local.is_soft_purged {
-                return Adopted::Unusable;
+                return None;
             }
             let (ours, theirs) = (&local.entry, &mut draft.entry);
             let is_same_kind = local.is_pushed() == pushed_key.is_some();
@@ -81,32 +75,25 @@ impl<M: SharedMemory> Engine<M> {
             // The store has no mark for it, so it is made as old as its lifetime.
             draft.entry.meta.terms.age = age.max(draft.lifespan.lifetime);
         }
-        let Some(lifespan) = draft.entry.lifespan(rule, asker.request.credentials) else {
-            return Adopted::Unusable;
-        };
+        let lifespan = draft.entry.lifespan(rule, asker.request.credentials)?;
 
         let fits = draft.entry.response.body.len() as u64 <= self.config.max_object_size.0;
         let is_stored = fits && !demand.forbids_storing() && {
             let placement = Placement { replaces: local.as_deref(), ..draft.placement(rule) };
-            let (key, meta) = (pushed_key.as_ref().unwrap_or(key), &draft.entry.meta);
+            let key = pushed_key.as_ref().unwrap_or(key);
+            let version = draft.entry.meta.version;
+            let is_behind = local.as_ref().is_some_and(|local| local.entry.meta.version > version);
             match self.store.put(key, &draft.entry, placement, now) {
-                Err(Refusal::Superseded)
-                    if self.store.is_outdated(key, meta, placement.is_versioned, now)
-                        != Ok(false) =>
-                {
-                    return Adopted::Unusable;
-                }
-                // A purge or a rival lookup since this one was sent came after this request did.
+                Err(Refusal::Superseded) if is_behind => return None,
+                // A purge or a rival lookup since this one was sent came after this request did. And
+                // the store's table of versions refuses too much when full, while the tier's is exact.
                 stored => stored.is_ok(),
             }
         };
         // Its own fetch would have aged just as much while it waited.
         let data_age = draft.entry.data_age(timing.sent_at);
-        Adopted::Usable {
-            entry: draft.entry.into(),
-            standing: Standing { data_age, lifespan, is_soft_purged: false },
-            is_stored,
-        }
+        let standing = Standing { data_age, lifespan, is_soft_purged: false };
+        Some(Adopted { entry: draft.entry, standing, is_stored })
     }
 
     /// The entry counts as asked for when the lookup was sent, and as already `age` old then.
@@ -121,15 +108,17 @@ impl<M: SharedMemory> Engine<M> {
         let Request { key, headers: request, rule, .. } = &asker.request;
         let Record { status, mut headers, body, version, is_credentialed, is_bare, .. } = record;
         let stand_in = pushed_key.map(|_| request_for_pushed(&headers));
+        let credentials = match pushed_key {
+            _ if !is_credentialed || rule.audience() != Audience::Anonymous => Credentials::None,
+            // The proxy that fetched it has checked it against the credential that it had.
+            None => Credentials::Authorization,
+            Some(_) => Credentials::Other,
+        };
         let from = Provenance {
             rule,
             key: pushed_key.unwrap_or(key),
             request: stand_in.as_ref().unwrap_or(request),
-            credentials: if is_credentialed {
-                Credentials::Authorization
-            } else {
-                Credentials::None
-            },
+            credentials,
             asked_at: timing.sent_at,
             born: asker.born,
         };

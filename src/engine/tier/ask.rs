@@ -57,7 +57,7 @@ pub(super) struct Timing {
 }
 
 impl Asker {
-    fn want(&self, fetch_timeout: Duration, now: Instant) -> Want {
+    fn want(&self, is_on_trial: bool, fetch_timeout: Duration, now: Instant) -> Want {
         let Request { key, headers, demand, rule, replica, arrived, .. } = &self.request;
         let own_limit = demand.age_limit().filter(|_| self.has_client);
         let suspicion = self.is_suspect.then_some(Duration::ZERO);
@@ -65,7 +65,8 @@ impl Asker {
         // Waiting is pointless when no record could do.
         let takes_turns = self.ticket.is_some_and(|ticket| ticket.is_leading())
             && max_age != Some(Duration::ZERO)
-            && now < *arrived + fetch_timeout;
+            && now < *arrived + fetch_timeout
+            && !is_on_trial;
         let lease = Lease { variant: variant::id(key, headers, b""), holder: self.holder };
         Want {
             url: key.url.clone(),
@@ -173,8 +174,9 @@ impl<M: SharedMemory> Engine<M> {
             let url = self.store.hash(asker.request.key.url.as_bytes());
             asker.is_suspect = link.seen.suspects.iter().any(|suspect| suspect.covers(url, now));
         }
-        let keys =
-            askers.iter().map(|asker| asker.want(self.config.fetch_timeout.0, now)).collect();
+        let fetch_timeout = self.config.fetch_timeout.0;
+        let want = |asker: &Asker| asker.want(self.is_on_trial(&asker.request), fetch_timeout, now);
+        let keys = askers.iter().map(want).collect();
         let timeout = link.settings.timeout();
         // The rest is for the way there and back, so that one slow shard fails only its own keys.
         let lookup = Lookup { after: link.needs(now), timeout: timeout * 4 / 5, wait, keys };
@@ -184,6 +186,13 @@ impl<M: SharedMemory> Engine<M> {
         {
             self.fail_lookups(askers);
         }
+    }
+
+    /// A trial holds back its items until all have come, so two that shared out the leases would
+    /// each wait for the other.
+    fn is_on_trial(&self, request: &Request) -> bool {
+        let batch = request.item().and_then(|item| self.documents.batches.open.get(&item.batch));
+        batch.is_some_and(|batch| batch.trial.is_some())
     }
 
     fn greet(&mut self, index: usize, askers: Vec<Asker>, now: Instant) {
@@ -259,8 +268,8 @@ impl<M: SharedMemory> Engine<M> {
         let held = held.filter(|_| !asker.is_suspect && (next == Next::Serve || !asker.is_waiting));
         // Rules out the same record again, with a margin for the error in its age.
         let younger = held.as_ref().map_or(Duration::ZERO, |held| fraction(held.age, 0.75));
-        let adopted = held.map(|held| self.adopt(&asker, held, timing, now));
-        if let Some(Adopted::Usable { standing, is_stored: true, .. }) = &adopted
+        let adopted = held.and_then(|held| self.adopt(&asker, held, timing, now));
+        if let Some(Adopted { standing, is_stored: true, .. }) = &adopted
             && next != Next::Serve
             && standing.age() < standing.lifespan.answers_until()
         {
@@ -268,27 +277,8 @@ impl<M: SharedMemory> Engine<M> {
             self.land(asker.ticket.map(Ticket::without_lease), Ending::Stored, now);
         }
         match (next, adopted) {
-            (Next::Serve, Some(Adopted::Usable { entry, standing, is_stored })) => {
-                let is_enough = match asker.has_client {
-                    true => asker.request.demand.judge(&standing) == Verdict::Fresh,
-                    false => standing.is_fresh(),
-                };
-                if !is_enough {
-                    let lifetime = standing.lifespan.lifetime;
-                    let max_age = if standing.data_age >= lifetime { lifetime } else { younger };
-                    return self.ask_for_newer(asker, max_age, now);
-                }
-                self.count(Metric::TierHits, None);
-                self.land(
-                    asker.ticket,
-                    if is_stored { Ending::Stored } else { Ending::Abandoned },
-                    now,
-                );
-                if asker.has_client {
-                    self.answer_from_tier(&asker.request, &entry, standing);
-                }
-            }
-            (Next::Serve, _) => self.ask_for_newer(asker, younger, now),
+            (Next::Serve, Some(adopted)) => self.serve_adopted(asker, adopted, younger, now),
+            (Next::Serve, None) => self.ask_for_newer(asker, younger, now),
             (Next::Vary(vary), _) => {
                 self.tiers.vary.insert(asker.request.rule.seed, vary.clone());
                 self.ask_again(Asker { vary, ..asker }, now);
@@ -300,6 +290,25 @@ impl<M: SharedMemory> Engine<M> {
                 self.go_to_origin(asker, now);
             }
             (Next::Failed, _) => self.do_without_tier(asker, now),
+        }
+    }
+
+    /// The tier takes the record to be fresh enough, but the reader's own rule has the last word.
+    fn serve_adopted(&mut self, asker: Asker, adopted: Adopted, younger: Duration, now: Instant) {
+        let Adopted { entry, standing, is_stored } = adopted;
+        let is_enough = match asker.has_client {
+            true => asker.request.demand.judge(&standing) == Verdict::Fresh,
+            false => standing.is_fresh(),
+        };
+        if !is_enough {
+            let lifetime = standing.lifespan.lifetime;
+            let max_age = if standing.data_age >= lifetime { lifetime } else { younger };
+            return self.ask_for_newer(asker, max_age, now);
+        }
+        self.count(Metric::TierHits, None);
+        self.land(asker.ticket, if is_stored { Ending::Stored } else { Ending::Abandoned }, now);
+        if asker.has_client {
+            self.answer_from_tier(&asker.request, &entry, standing);
         }
     }
 
