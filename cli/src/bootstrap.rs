@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::fs::File;
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
@@ -33,7 +34,7 @@ const MAX_CATCH_UP: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("input").required(true), group = ArgGroup::new("row_version"))]
-#[command(after_help = "Without --every, exits with 1 if any line failed.")]
+#[command(after_help = "Without --every, exits with 1 if any line failed or nothing was stored.")]
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
@@ -92,7 +93,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let store = args.target.connect().await?;
     let Some(Span(period)) = args.every else {
         let tally = pass(&args, &store, origin.as_ref()).await?;
-        return Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        let succeeded = tally.failed == 0 && tally.held() > 0;
+        return Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     };
     let stop = stop_signal()?;
     let passes = async {
@@ -124,8 +126,11 @@ async fn pass(args: &Args, store: &Store, origin: Option<&Origin>) -> anyhow::Re
 
     let tally = pass.tally.into_inner();
     println!("{tally} in {:.1} s", started.elapsed().as_secs_f64());
-    // A pass that achieved nothing must not quiet the alert on its age.
-    if tally.failed == 0 || tally.stored + tally.outdated > tally.failed {
+    if tally.held() == 0 {
+        eprintln!("nothing was stored");
+    }
+    // A pass that mostly failed must not quiet the alert on its age.
+    if tally.held() > tally.failed {
         persist("note the bootstrap", async || Ok(store.report_bootstrap().await?)).await;
     }
     Ok(tally)
@@ -163,8 +168,12 @@ impl Pass<'_> {
 
         let mut batches = pin!(writes.filter_map(std::future::ready).ready_chunks(BATCH));
         while let Some(writes) = batches.next().await {
-            let commit = async || self.store.commit(&writes, Announce::Replacements).await;
-            let (outcomes, _) = persist("store records", commit).await;
+            // A second try finds what the first replaced already in place.
+            let mut announce = Announce::Replacements;
+            let commit = async || {
+                self.store.commit(&writes, mem::replace(&mut announce, Announce::Everything)).await
+            };
+            let outcomes = persist("store records", commit).await.outcomes;
             let refused = outcomes.iter().filter(|&&outcome| outcome == Outcome::Refused).count();
             let mut tally = self.tally.borrow_mut();
             tally.outdated += refused as u64;
@@ -188,7 +197,7 @@ impl Pass<'_> {
             return Ok(None);
         }
         let url = Url::parse(line.whole()?).map_err(|error| format!("the URL {error}"))?;
-        match origin.fetch(self.store, &self.args.target, &url, self.since).await {
+        match origin.fetch(self.store, &self.args.target, &url).await {
             Ok(Fetched::Storable(write, _)) => Ok(Some(write)),
             Ok(Fetched::Unfit(reason)) => {
                 self.say(format_args!("line {}: skipped: {reason}", line.number));
@@ -216,6 +225,13 @@ impl Pass<'_> {
 
     fn say(&self, message: fmt::Arguments) {
         self.progress.suspend(|| eprintln!("{}", Printable(message)));
+    }
+}
+
+impl Tally {
+    /// The lines whose URL the tier now knows about.
+    fn held(&self) -> u64 {
+        self.stored + self.outdated
     }
 }
 

@@ -23,6 +23,11 @@ fn steers_a_terminal(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Some editors start a file with a byte order mark.
+pub fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 pub fn percentage(ratio: Option<f64>) -> String {
     ratio.map_or("-".into(), |ratio| format!("{:.1}%", ratio * 100.0))
 }

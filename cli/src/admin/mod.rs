@@ -72,7 +72,8 @@ impl Targets {
                 anyhow!("no admin token: set {TOKEN_VARIABLE} or give --token-file")
             })?,
         };
-        let token: Token = text.trim().parse().map_err(anyhow::Error::msg)?;
+        let token: Token =
+            text.trim_start_matches('\u{feff}').trim().parse().map_err(anyhow::Error::msg)?;
         let mut header = HeaderValue::from_str(token.expose())?;
         header.set_sensitive(true);
         Ok(header)

@@ -12,6 +12,7 @@ use yaml_serde::Value;
 
 use super::site::Site;
 use super::{envoy, manifest};
+use crate::text::without_bom;
 
 /// Room for the config dump of a large mesh.
 const MAX_FILE: u64 = 64 << 20;
@@ -66,10 +67,7 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn documents(text: &[u8]) -> Result<Vec<Value>, yaml_serde::Error> {
-    let documents = yaml_serde::Deserializer::from_slice(
-        text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text),
-    );
-    documents
+    yaml_serde::Deserializer::from_slice(without_bom(text))
         .map(|document| {
             let mut value = Value::deserialize(document)?;
             value.apply_merge()?;

@@ -11,12 +11,18 @@ use serde_json::value::RawValue;
 
 use crate::tier::load::{Row, Template};
 
+/// What Debezium writes in place of a large value that an update left unchanged: as text, and as
+/// bytes in base64.
+const PLACEHOLDERS: [&str; 2] =
+    ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Change {
     Row {
         url: Url,
         version: u64,
-        json: Bytes,
+        /// `None` if the event does not have the whole row.
+        json: Option<Bytes>,
     },
     /// `version` is the lowest that may be stored from now on.
     Gone {
@@ -32,6 +38,8 @@ pub enum Change {
 pub struct Event {
     pub changes: Vec<Change>,
     pub committed: Option<SystemTime>,
+    /// Its table, if no route takes that.
+    pub unmapped: Option<String>,
 }
 
 /// `[table=]template`.
@@ -76,6 +84,19 @@ struct Envelope<'a> {
     status: Option<&'a RawValue>,
 }
 
+impl Envelope<'_> {
+    /// Whether it is a heartbeat, a schema change or a transaction marker. A bare row, as Debezium's
+    /// flattening writes it, may have columns of the same names, but hardly with such values.
+    fn is_notice(&self) -> bool {
+        let is_object = |json: &RawValue| json.get().starts_with('{');
+        let is_marker = |json: &RawValue| matches!(json.get(), r#""BEGIN""# | r#""END""#);
+        self.before.or(self.after).is_none()
+            && (self.ts_ms.is_some()
+                || self.source.or(self.schema).is_some_and(is_object)
+                || self.status.is_some_and(is_marker))
+    }
+}
+
 impl Mapping {
     pub fn read(&self, json: &[u8]) -> Result<Event, String> {
         // Kafka's own tombstone, which follows each delete.
@@ -89,28 +110,24 @@ impl Mapping {
             })?;
         let event = outer.payload.as_deref().unwrap_or(&outer);
         let Some(op) = &event.op else {
-            // Heartbeats, schema changes and transaction markers change no row.
-            let is_notice =
-                event.ts_ms.is_some() || event.source.or(event.status).or(event.schema).is_some();
-            let has_row = event.before.or(event.after).is_some();
-            return if is_notice && !has_row {
-                Ok(Event::default())
-            } else {
-                Err("`op` is missing".into())
-            };
+            return event.is_notice().then(Event::default).ok_or_else(|| "`op` is missing".into());
         };
         let source = row(event.source, "source")?;
         let table = source.text("table").ok();
+        let routes: Vec<_> = self
+            .routes
+            .iter()
+            .filter(|route| route.table.is_none() || route.table == table)
+            .collect();
         let mut changes = Vec::new();
-        for route in
-            self.routes.iter().filter(|route| route.table.is_none() || route.table == table)
-        {
+        for route in &routes {
             self.map(op, event, &source, &route.template, &mut changes)?;
         }
         let committed = source.number("ts_ms").ok().map(Duration::from_millis);
         Ok(Event {
             changes,
             committed: committed.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time)),
+            unmapped: routes.is_empty().then(|| table.unwrap_or_default()),
         })
     }
 
@@ -137,10 +154,9 @@ impl Mapping {
                 changes.extend(
                     former.ok().filter(|former| *former != url).map(|former| gone(former, version)),
                 );
-                let json = event
-                    .after
-                    .map(|after| Bytes::from(after.get().to_owned()))
-                    .unwrap_or_default();
+                let is_whole = |json: &&str| !PLACEHOLDERS.iter().any(|mark| json.contains(mark));
+                let json = event.after.map(RawValue::get).filter(is_whole);
+                let json = json.map(|json| Bytes::from(json.to_owned()));
                 changes.push(Change::Row { url, version, json });
             }
             "d" => {
@@ -217,7 +233,7 @@ mod tests {
     fn a_row_that_changes_its_url_leaves_a_tombstone_at_the_old_one() {
         let source = json!({"table": "people", "lsn": 7});
         let update = json!({"op": "u", "before": {"id": 1}, "after": {"id": 2}, "source": source});
-        let stored = Change::Row { url: url(2), version: 7, json: r#"{"id":2}"#.into() };
+        let stored = Change::Row { url: url(2), version: 7, json: Some(r#"{"id":2}"#.into()) };
         let expected = vec![Change::Gone { url: url(1), version: 8 }, stored];
         assert_eq!(changes(&json!({"schema": {}, "payload": update})), Ok(expected));
     }
@@ -236,7 +252,8 @@ mod tests {
     #[test]
     fn a_bad_event_says_what_it_lacks() {
         let source = json!({"table": "people", "lsn": 7});
-        assert_eq!(changes(&json!({"id": 1})), Err("`op` is missing".into()));
+        let flattened = json!({"id": 1, "status": "active", "source": "web"});
+        assert_eq!(changes(&flattened), Err("`op` is missing".into()));
         assert_eq!(
             changes(&json!({"op": "d", "source": source})),
             Err("`before` is missing".into())

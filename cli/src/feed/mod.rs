@@ -8,7 +8,7 @@ mod redis_stream;
 mod source;
 mod stdin;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -25,11 +25,12 @@ use self::stdin::Stdin;
 use crate::text::Printable;
 use crate::tier::load::{Fetched, Origin, OriginArgs, TargetArgs, persist};
 use crate::tier::stop_signal;
-use crate::tier::store::{Announce, Redis, RedisArgs, Store, Write};
+use crate::tier::store::{Announce, Committed, Redis, RedisArgs, Store, Write, is_full};
 
 /// Before each try at an origin that is failing, or reads from a replica that lags.
 const REFETCH_PAUSES: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(50), Duration::from_millis(250)];
+const MAX_TABLES_MENTIONED: usize = 100;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 1 at the end of its input if any event was bad.")]
@@ -46,7 +47,7 @@ pub struct Args {
     group: Option<String>,
     /// The Redis that has the stream, if it is not the tier's
     #[arg(long, value_name = "URL", value_delimiter = ',')]
-    #[arg(env = "HOTCACHE_SOURCE_REDIS", hide_env_values = true)]
+    #[arg(env = "HOTCACHE_SOURCE_REDIS", hide_env_values = true, num_args = 1..)]
     source_redis: Vec<String>,
     /// Note here how far standard input has been stored, and skip that much after a restart
     #[arg(long, value_name = "FILE", conflicts_with = "stream")]
@@ -64,6 +65,8 @@ struct Feed<'a> {
     origin: Option<Origin>,
     events: u64,
     rejected: u64,
+    /// The tables that have been said to have no URL.
+    unmapped: HashSet<String>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -74,7 +77,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let stop = stop_signal()?;
     let store = args.target.connect().await?;
-    let mut feed = Feed { args: &args, store, origin, events: 0, rejected: 0 };
+    let mut feed =
+        Feed { args: &args, store, origin, events: 0, rejected: 0, unmapped: HashSet::new() };
     let has_ended = tokio::select! {
         result = feed.follow_source() => result.map(|()| true)?,
         // What is not acknowledged yet will be read again.
@@ -105,6 +109,7 @@ impl Feed<'_> {
                     Ok(event) => {
                         changes.extend(event.changes);
                         committed = event.committed.or(committed);
+                        event.unmapped.into_iter().for_each(|table| self.mention(table));
                     }
                     Err(problem) => {
                         eprintln!(
@@ -128,6 +133,14 @@ impl Feed<'_> {
         Ok(())
     }
 
+    /// A misspelt table would otherwise lose all its events without a word.
+    fn mention(&mut self, table: String) {
+        if self.unmapped.len() < MAX_TABLES_MENTIONED && !self.unmapped.contains(&table) {
+            eprintln!("skipping table `{}`, which no --url names", Printable(&table));
+            self.unmapped.insert(table);
+        }
+    }
+
     async fn apply(&self, changes: Vec<Change>) {
         // A truncation voids what was stored before it, so it cannot share a commit with later rows.
         let is_truncation = |change: &Change| matches!(change, Change::Truncated { .. });
@@ -136,45 +149,53 @@ impl Feed<'_> {
             let writes = stream::iter(changes).map(|change| self.writes(change, since));
             let concurrency = self.origin.as_ref().map_or(1, |origin| origin.concurrency);
             let writes = writes.buffer_unordered(concurrency).concat().await;
-            persist("store events", async || {
-                self.store.commit(&writes, Announce::Everything).await
-            })
-            .await;
+            persist("store events", async || self.commit(changes, &writes).await).await;
+        }
+    }
+
+    async fn commit(&self, changes: &[Change], writes: &[Write]) -> anyhow::Result<Committed> {
+        match self.store.commit(writes, Announce::Everything).await {
+            // To wait for room would keep the old rows in service, and hold up the deletes.
+            Err(error) if error.downcast_ref().is_some_and(is_full) => {
+                eprintln!("Redis is full, so changed rows are only purged");
+                let removals: Vec<_> = changes.iter().map(|change| self.removal(change)).collect();
+                self.store.commit(&removals, Announce::Everything).await
+            }
+            result => result,
         }
     }
 
     async fn writes(&self, change: &Change, since: Position) -> Vec<Write> {
-        let target = &self.args.target;
         match (change, &self.origin) {
-            (Change::Row { url, version, json }, None) => {
-                vec![target.row(url.clone(), *version, json.clone(), since)]
+            (Change::Row { url, version, json: Some(json) }, None) => {
+                vec![self.args.target.row(url.clone(), *version, json.clone(), since)]
             }
             (Change::Row { url, version, .. }, Some(origin)) => {
                 // Whatever the origin does, the response from before the change must go.
-                let refetched = self.refetch(origin, url, *version, since).await;
-                refetched.into_iter().chain([target.tombstone(url.clone(), *version)]).collect()
+                let refetched = self.refetch(origin, url, *version).await;
+                refetched.into_iter().chain([self.removal(change)]).collect()
             }
-            (Change::Gone { url, version }, _) => vec![target.tombstone(url.clone(), *version)],
-            (Change::Truncated { prefix }, _) => {
-                vec![Write::Purge(Purge {
-                    selector: Selector::Prefix(prefix.clone()),
-                    soft: false,
-                })]
+            _ => vec![self.removal(change)],
+        }
+    }
+
+    /// Removes what was held before `change`.
+    fn removal(&self, change: &Change) -> Write {
+        let target = &self.args.target;
+        match change {
+            Change::Row { url, version, .. } => target.outdate(url.clone(), *version),
+            Change::Gone { url, version } => target.tombstone(url.clone(), *version),
+            Change::Truncated { prefix } => {
+                Write::Purge(Purge { selector: Selector::Prefix(prefix.clone()), soft: false })
             }
         }
     }
 
-    async fn refetch(
-        &self,
-        origin: &Origin,
-        url: &Url,
-        changed: u64,
-        since: Position,
-    ) -> Option<Write> {
+    async fn refetch(&self, origin: &Origin, url: &Url, changed: u64) -> Option<Write> {
         let mut problem = String::new();
         for pause in REFETCH_PAUSES {
             tokio::time::sleep(pause).await;
-            problem = match origin.fetch(&self.store, &self.args.target, url, since).await {
+            problem = match origin.fetch(&self.store, &self.args.target, url).await {
                 Ok(Fetched::Storable(write, Some(version))) if version >= changed => {
                     return Some(write);
                 }

@@ -10,6 +10,7 @@ use redis::streams::{StreamId, StreamReadReply};
 use redis::{Cmd, FromRedisValue, RedisResult, cmd, from_redis_value_ref};
 
 use super::source::{BATCH, Message, Source};
+use crate::text::Printable;
 use crate::tier::load::persist;
 use crate::tier::store::{Key, Redis, Via};
 
@@ -33,10 +34,13 @@ impl RedisStream {
         let rejects = Key::new(format!("{stream}:rejected"));
         let source =
             Self { redis, stream: Key::new(stream), rejects, group, next_sweep: Instant::now() };
-        source
-            .join()
-            .await
-            .with_context(|| format!("cannot read the stream {}", source.stream.name))?;
+        let Key { name, .. } = &source.stream;
+        let failure = || format!("cannot read the stream {name}");
+        let exists = source.send::<bool>(&source.stream, cmd("EXISTS").arg(name).take());
+        if !exists.await.with_context(failure)? {
+            eprintln!("there is no stream {} yet; waiting for its first event", Printable(name));
+        }
+        source.join().await.with_context(failure)?;
         Ok(source)
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::metrics::Metrics;
-use super::store::{Announce, Mirror, Outcome, Redis, Store, Write};
+use super::store::{Announce, Committed, Mirror, Outcome, Redis, Store, Write};
 use crate::text::Printable;
 
 const MAX_NAMESPACES: usize = 256;
@@ -92,7 +92,8 @@ impl Gateway {
             }
             Request::Push(record) => {
                 let push = Write::Push(Record { since: store.position().await?, ..*record });
-                let (outcomes, position) = store.commit(&[push], Announce::Everything).await?;
+                let Committed { outcomes, position } =
+                    store.commit(&[push], Announce::Everything).await?;
                 self.metrics.count_write(outcomes[0]);
                 if outcomes[0] == Outcome::Refused {
                     Reply::Outdated
@@ -102,7 +103,7 @@ impl Gateway {
             }
             Request::Purge(purges) => {
                 let writes: Vec<_> = purges.into_iter().map(Write::Purge).collect();
-                committed(mirror, store.commit(&writes, Announce::Everything).await?.1).await
+                committed(mirror, store.commit(&writes, Announce::Everything).await?.position).await
             }
             Request::Watch { after, .. } => Reply::Changes(tokio::select! {
                 changes = mirror.watch(after, wait) => changes?,

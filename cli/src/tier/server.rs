@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hotcache::admin::api::TOKEN_HEADER;
 use hotcache::config::{Name, Token};
-use hotcache::tier::{self, CALL_PATH, Call, MAX_KEYS, MAX_MESSAGE};
+use hotcache::tier::{self, CALL_PATH, Call, MAX_KEYS, MAX_MESSAGE, Next, Reply};
 use http::{Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Incoming};
@@ -137,7 +137,7 @@ impl Server {
 
         let (started, name) = (Instant::now(), call_name(&request));
         let reply = self.gateway.call(namespace, request).await;
-        self.gateway.metrics.count_call(name, reply.is_ok());
+        self.gateway.metrics.count_call(name, reply.as_ref().is_ok_and(is_complete));
         if name == "lookup" {
             self.gateway.metrics.lookup_seconds.observe(started.elapsed().as_secs_f64());
         }
@@ -167,6 +167,11 @@ async fn read_call(body: Incoming) -> Result<(Name, tier::Request), String> {
         }
         _ => Ok((namespace.parse().map_err(|problem| format!("namespace: {problem}"))?, request)),
     }
+}
+
+/// A lookup is answered even when a shard is down.
+fn is_complete(reply: &Reply) -> bool {
+    !matches!(reply, Reply::Answers(answers) if answers.iter().any(|it| it.next == Next::Failed))
 }
 
 fn call_name(request: &tier::Request) -> &'static str {

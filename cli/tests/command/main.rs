@@ -11,7 +11,7 @@ use programs::{Run, hotcache, repo_text};
 
 #[tokio::test]
 async fn every_subcommand_has_help() {
-    for subcommand in ["check", "purge", "status", "top", "schema"] {
+    for subcommand in ["check", "purge", "status", "top", "schema", "tier", "feed", "bootstrap"] {
         hotcache(["--help"]).run().await.exits(0).says(subcommand);
         hotcache([subcommand, "--help"])
             .run()

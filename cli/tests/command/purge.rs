@@ -67,3 +67,12 @@ async fn a_purge_takes_exactly_one_sound_selector() {
         hotcache(["purge", &port.addr().to_string()]).args(options).run().await.exits(2);
     }
 }
+
+#[tokio::test]
+async fn a_token_file_may_have_a_byte_order_mark_and_crlf() {
+    let origin = Origin::start(|_| Reply::ok("")).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("\u{feff}{ADMIN_TOKEN}\r\n")).unwrap();
+    purge_all(&origin, &["--timeout", "60s", "--token-file", file.path().to_str().unwrap()]).await;
+    assert_eq!(origin.last().header("x-hotcache-token"), Some(ADMIN_TOKEN));
+}

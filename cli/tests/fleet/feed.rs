@@ -1,8 +1,10 @@
 //! `hotcache feed`.
 
 use std::io::Write;
+use std::time::Duration;
 
 use hotcache::tier::{MAX_WAIT, Selector};
+use hotcache_fleet::Redis;
 use hotcache_kit::{Origin, Reply, Value, json, until};
 
 use crate::support::*;
@@ -148,4 +150,56 @@ async fn a_refetch_is_stored_under_the_origins_version_unless_that_lags() {
     for id in 2..=4 {
         assert_eq!(caller.body(&format!("/p/{id}")).await, None);
     }
+}
+
+#[tokio::test]
+async fn a_row_with_a_placeholder_for_an_unchanged_column_is_purged_and_not_stored() {
+    let (redis, _gateway, caller) = single().await;
+    let mut partial = upsert(1, 2);
+    partial["after"]["biography"] = "__debezium_unavailable_value".into();
+    assert!(feed(&redis, &[], lines([upsert(1, 1)])).await.0);
+    assert!(feed(&redis, &[], lines([partial])).await.0);
+    assert_eq!(caller.body("/p/1").await, None);
+    assert_eq!(caller.ticket("/p/1").await.min_version, Some(2));
+}
+
+#[tokio::test]
+async fn a_full_redis_does_not_keep_old_rows_in_service() {
+    let (redis, _gateway, caller) = single().await;
+    assert!(feed(&redis, &[], lines([upsert(1, 1), upsert(2, 1)])).await.0);
+    redis.nodes[0].run::<()>(("CONFIG", "SET", "maxmemory", 1)).await;
+
+    let (succeeded, log) = feed(&redis, &[], lines([upsert(1, 2), delete(2, 3)])).await;
+    assert!(succeeded && log.contains("Redis is full"), "{log}");
+    assert_eq!((caller.body("/p/1").await, caller.body("/p/2").await), (None, None));
+}
+
+#[tokio::test]
+async fn a_table_that_no_url_names_is_mentioned_once() {
+    let redis = Redis::single().await;
+    let mut feed = start("feed", &redis, &["--url", &format!("public.people={TEMPLATE}")]);
+    feed.stdin().write_all(lines([upsert(1, 1), upsert(2, 2)]).as_bytes()).unwrap();
+    let (succeeded, log) = outcome(feed).await;
+    assert!(succeeded && log.matches("table `people`").count() == 1, "{log}");
+}
+
+#[tokio::test]
+async fn a_refetching_feed_leaves_its_tombstones_in_the_tier_alone() {
+    let (redis, _gateway, caller) = single().await;
+    let origin = Origin::start(|_| Reply::ok("").header("x-scn", "10")).await;
+    let start = caller.position().await;
+    let args = ["--origin", &format!("http://{}", origin.addr()), "--version-header", "x-scn"];
+    assert!(feed(&redis, &args, lines([upsert(1, 10)])).await.0);
+
+    let purges = caller.watch(Some(start), MAX_WAIT).await.purges.unwrap();
+    let selectors: Vec<_> = purges.into_iter().map(|purge| purge.selector).collect();
+    let remember = Duration::ZERO;
+    assert_eq!(selectors, [Selector::Url { url: url("/p/1"), version: Some(10), remember }]);
+}
+
+#[tokio::test]
+async fn a_stream_that_does_not_exist_is_mentioned() {
+    let redis = Redis::single().await;
+    let feed = start("feed", &redis, &["--url", TEMPLATE, "--stream", "typo"]);
+    until("it says so", async || feed.log().contains("no stream typo")).await;
 }

@@ -74,6 +74,8 @@ async fn a_password_is_used_and_never_printed() {
     for url in [with("wrong-sesame"), with("open-sesame").replace("redis:", "reds:")] {
         assert!(!refusal(&mut gateway_command(&url)).await.contains("sesame"));
     }
+    let mut spaced = gateway_command(&with("wrong-sesame"));
+    assert!(!refusal(spaced.arg(with("wrong-sesame"))).await.contains("sesame"));
     let gateway = Gateway::start(HOTCACHE, &with("open-sesame")).await;
     let caller = Caller::of(&gateway).await;
     caller.fill(record("/a", "kept")).await;
@@ -152,7 +154,7 @@ async fn a_purge_fails_unless_the_replica_has_it() {
 
 #[tokio::test]
 async fn a_replica_answers_for_a_dead_primary_but_grants_no_miss() {
-    let (mut redis, _gateway, caller) = behind_gateway(Redis::with_replica().await).await;
+    let (mut redis, gateway, caller) = behind_gateway(Redis::with_replica().await).await;
     let Reply::Committed(position) = caller.push("/a", 1).await else { panic!() };
     assert_eq!(caller.body("/a").await.unwrap(), "v1");
     redis.nodes[0].process.kill();
@@ -160,4 +162,7 @@ async fn a_replica_answers_for_a_dead_primary_but_grants_no_miss() {
     let answers =
         caller.lookup_all(Some(position), Duration::ZERO, vec![want("/a"), leased("/b")]).await;
     assert_eq!([&answers[0].next, &answers[1].next], [&Next::Serve, &Next::Failed]);
+    // The alert on the tier's health goes by this.
+    let errors = r#"hotcache_gateway_calls_total{call="lookup",result="error"}"#;
+    assert_eq!(gateway.metric(errors).await, Some(1.0));
 }

@@ -8,6 +8,8 @@ use hotcache::tier::Record;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use crate::text::without_bom;
+
 const MAX_LINE: usize = Record::MAX_BODY;
 const READ_AHEAD_LINES: usize = 4096;
 const READ_AHEAD_BYTES: usize = 4 * MAX_LINE;
@@ -40,6 +42,9 @@ pub fn read_lines(input: impl Read + Send + 'static) -> mpsc::Receiver<io::Resul
             let line = match read_line(&mut input) {
                 Ok((_, 0)) => return,
                 Ok((text, _)) if text.is_empty() => continue,
+                Ok((text, _)) if number == 1 && text.starts_with(b"\xff\xfe") => {
+                    Err(io::Error::other("it is UTF-16; save it as UTF-8"))
+                }
                 Ok((text, size)) => {
                     let memory = Arc::clone(&memory).acquire_many_owned(text.len() as u32);
                     let line = |_memory| Line { number, text, size, _memory };
@@ -63,5 +68,5 @@ fn read_line(input: &mut impl BufRead) -> io::Result<(Bytes, usize)> {
         size += input.skip_until(b'\n')?;
     }
     let text = Bytes::from(text);
-    Ok((text.slice_ref(text.trim_ascii()), size))
+    Ok((text.slice_ref(without_bom(&text).trim_ascii()), size))
 }

@@ -4,7 +4,6 @@ mod lines;
 mod origin;
 mod template;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -38,7 +37,7 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub async fn connect(&self) -> anyhow::Result<Store> {
-        let redis: Arc<Redis> = Redis::connect(&self.redis).await?;
+        let redis = Redis::connect(&self.redis).await?;
         redis.check_eviction_policy().await?;
         Ok(Store::new(redis, &self.namespace))
     }
@@ -59,6 +58,12 @@ impl TargetArgs {
     pub fn tombstone(&self, url: Url, version: u64) -> Write {
         let selector = Selector::Url { url, version: Some(version), remember: self.ttl };
         Write::Purge(Purge { selector, soft: false })
+    }
+
+    /// Like [`Self::tombstone`], for a row that lives on. Updates are too many for the proxies to keep
+    /// a tombstone of each.
+    pub fn outdate(&self, url: Url, version: u64) -> Write {
+        Write::Outdate { url, version, remember: self.ttl }
     }
 
     /// The rule decides how long a pushed record is fresh, so here that is as long as it is kept.

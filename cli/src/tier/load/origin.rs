@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use hotcache::config::{Rule, Span};
 use hotcache::message::Headers;
 use hotcache::semantics::cache_control::{Directives, seconds};
 use hotcache::semantics::{is_origin_failure, storable, tags};
-use hotcache::tier::{Position, Record};
+use hotcache::tier::Record;
 use hotcache::url::Url;
 use http::{HeaderName, HeaderValue, Request, Uri, header};
 
@@ -49,6 +49,10 @@ pub enum Fetched {
 impl OriginArgs {
     pub fn open(&self) -> anyhow::Result<Option<Origin>> {
         let Some(server) = self.origin.clone() else { return Ok(None) };
+        ensure!(
+            server.authority().is_none_or(|server| !server.as_str().contains('@')),
+            "--origin takes no user name or password; send them with --header"
+        );
         let parse = |text: &String| {
             let (name, value) = text.split_once(':')?;
             Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
@@ -65,18 +69,17 @@ impl OriginArgs {
 }
 
 impl Origin {
-    /// `since` is a position in the purge stream from before this call. An error is worth a retry.
+    /// An error is worth a retry.
     pub async fn fetch(
         &self,
         store: &Store,
         target: &TargetArgs,
         url: &Url,
-        since: Position,
     ) -> anyhow::Result<Fetched> {
         let Ok(request) = self.request(url) else {
             return Ok(Fetched::Unfit("not a valid HTTP request target".into()));
         };
-        let asked = store.clock(url).await?;
+        let (asked, since) = tokio::try_join!(store.clock(url), store.position())?;
         let (head, body) = match self.client.send(request).await {
             Err(error) if error.is::<BodyTooLarge>() => {
                 return Ok(Fetched::Unfit(error.to_string()));
@@ -97,12 +100,19 @@ impl Origin {
         let record = Record {
             version,
             initial_age: headers.list("age").next().and_then(seconds).unwrap_or(Duration::ZERO),
+            is_credentialed: self.is_credentialed(),
             tags,
             headers: storable::kept_fields(&headers),
             body,
             ..target.blank(url.clone(), since)
         };
         Ok(Fetched::Storable(Write::Fetched(record, asked), version))
+    }
+
+    /// A rule can name any header as a credential, so all but the plainest are taken for one.
+    fn is_credentialed(&self) -> bool {
+        let is_plain = |name: &str| name.starts_with("accept") || name == "user-agent";
+        !self.headers.iter().all(|(name, _)| is_plain(name.as_str()))
     }
 
     fn request(&self, url: &Url) -> anyhow::Result<Request<Bytes>> {

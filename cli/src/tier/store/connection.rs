@@ -12,7 +12,7 @@ use redis::cluster_read_routing::RandomReplicaStrategy;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{
     Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, InfoDict, IntoConnectionInfo,
-    RedisResult, ServerErrorKind, ToRedisArgs, Value, cmd,
+    RedisError, RedisResult, ServerErrorKind, ToRedisArgs, Value, cmd,
 };
 use tokio::sync::watch;
 
@@ -29,7 +29,8 @@ pub struct RedisArgs {
     /// redis://[user:password@]host:port, or rediss:// for TLS. Give several nodes of a Cluster, or
     /// a single Redis and then its replicas
     #[arg(id = "redis", long, value_name = "URL", required = true, value_delimiter = ',')]
-    #[arg(env = "HOTCACHE_REDIS", hide_env_values = true)]
+    // Spaces part them too, or the error for a stray argument would quote its password.
+    #[arg(env = "HOTCACHE_REDIS", hide_env_values = true, num_args = 1..)]
     pub urls: Vec<String>,
 }
 
@@ -222,6 +223,11 @@ impl Redis {
         }
         Ok(())
     }
+}
+
+/// Whether Redis refused a write for want of memory.
+pub fn is_full(error: &RedisError) -> bool {
+    error.code() == Some("OOM")
 }
 
 /// The client learns of a failover from a redirect or a closed connection. A frozen primary gives

@@ -8,7 +8,7 @@ use hotcache::url::Url;
 use redis::RedisResult;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::connection::Via;
+use super::connection::{Via, is_full};
 use super::keys::variant_name;
 use super::marks::Verdict;
 use super::{Mirror, Store, micros};
@@ -169,7 +169,7 @@ impl Search<'_> {
         let key = self.store.entry_key(&self.want.url);
         let outcome: String = match self.store.on_entry(Via::Primary, key, args).await {
             // A full Redis grants no lease, but the miss is true all the same.
-            Err(error) if error.to_string().contains("OOM") => return Ok(fetch(None)),
+            Err(error) if is_full(&error) => return Ok(fetch(None)),
             outcome => outcome?,
         };
         Ok(match outcome.as_str() {

@@ -21,11 +21,11 @@ use std::time::Duration;
 
 use hotcache::config::Name;
 
-pub use connection::{Redis, RedisArgs, Via};
+pub use connection::{Redis, RedisArgs, Via, is_full};
 pub use keys::Key;
 pub use mirror::Mirror;
 pub use stream::Reports;
-pub use write::{Announce, Outcome, Write};
+pub use write::{Announce, Committed, Outcome, Write};
 
 /// One namespace in one Redis. Clones share their connections.
 #[derive(Clone)]
@@ -37,10 +37,6 @@ pub struct Store {
 impl Store {
     pub fn new(redis: Arc<Redis>, namespace: &Name) -> Self {
         Self { redis, namespace: Arc::from(&**namespace) }
-    }
-
-    pub fn redis(&self) -> &Arc<Redis> {
-        &self.redis
     }
 }
 

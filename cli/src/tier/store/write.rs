@@ -25,6 +25,12 @@ pub enum Write {
     /// A record whose fetch began at this reading of [`Store::clock`].
     Fetched(Record, u64),
     Purge(Purge),
+    /// A tombstone that proxies hear of as they do of a push, and so do not keep one of their own.
+    Outdate {
+        url: Url,
+        version: u64,
+        remember: Duration,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,29 +52,27 @@ pub enum Announce {
     Replacements,
 }
 
-/// A write's outcome, and the slots it touched.
-type Applied = (Outcome, Vec<u16>);
+pub struct Committed {
+    /// One for each write, in order.
+    pub outcomes: Vec<Outcome>,
+    /// The writes hold from here on.
+    pub position: Position,
+}
+
+struct Applied {
+    outcome: Outcome,
+    /// Those that it wrote to.
+    slots: Vec<u16>,
+}
 
 impl Write {
-    pub fn url(&self) -> Option<&Url> {
-        match self {
-            Self::Push(record) | Self::Fetched(record, _) => Some(&record.url),
-            Self::Purge(Purge { selector: Selector::Url { url, .. }, .. }) => Some(url),
-            Self::Purge(_) => None,
-        }
-    }
-
     fn announcement(&self) -> Purge {
-        match self {
-            Self::Push(record) | Self::Fetched(record, _) => {
-                let (url, version) = (record.url.clone(), record.version);
-                Purge {
-                    selector: Selector::Url { url, version, remember: Duration::ZERO },
-                    soft: false,
-                }
-            }
-            Self::Purge(purge) => purge.clone(),
-        }
+        let (url, version) = match self {
+            Self::Push(record) | Self::Fetched(record, _) => (record.url.clone(), record.version),
+            Self::Outdate { url, version, .. } => (url.clone(), Some(*version)),
+            Self::Purge(purge) => return purge.clone(),
+        };
+        Purge { selector: Selector::Url { url, version, remember: Duration::ZERO }, soft: false }
     }
 }
 
@@ -78,15 +82,12 @@ impl Store {
     pub async fn fill(&self, mut record: Record, fill: Fill) -> RedisResult<Outcome> {
         record.since = fill.ticket.position;
         let stored = self.put(Via::Primary, &record, Some(fill.ticket.clock), &fill.vary).await;
+        let outcome = stored.map(|applied| applied.outcome);
         if let Some(lease) = fill.ticket.lease {
-            self.release(
-                &record.url,
-                lease,
-                !matches!(stored, Ok((Outcome::Stored | Outcome::Replaced, _))),
-            )
-            .await?;
+            let is_stored = matches!(outcome, Ok(Outcome::Stored | Outcome::Replaced));
+            self.release(&record.url, lease, !is_stored).await?;
         }
-        Ok(stored?.0)
+        outcome
     }
 
     /// Ends a lease whose fetch gave nothing to store.
@@ -109,20 +110,18 @@ impl Store {
     }
 
     /// Applies `writes` in no particular order, and tells the proxies. On success they would survive
-    /// a failover, and hold from the position returned. After a failure it is safe to try again.
-    pub async fn commit(
-        &self,
-        writes: &[Write],
-        announce: Announce,
-    ) -> anyhow::Result<(Vec<Outcome>, Position)> {
+    /// a failover. After a failure it is safe to try again.
+    pub async fn commit(&self, writes: &[Write], announce: Announce) -> anyhow::Result<Committed> {
         let applied = try_join_all(writes.iter().map(|write| self.apply(write))).await?;
-        let (outcomes, slots): (Vec<_>, Vec<_>) = applied.into_iter().unzip();
+        let (outcomes, slots): (Vec<_>, Vec<_>) =
+            applied.into_iter().map(|Applied { outcome, slots }| (outcome, slots)).unzip();
         self.redis.replicate(&slots.concat()).await?;
 
         let is_news = |outcome| announce == Announce::Everything || outcome == Outcome::Replaced;
         let news = writes.iter().zip(&outcomes).filter(|(_, outcome)| is_news(**outcome));
-        let news: Vec<_> = news.map(|(write, _)| write.announcement()).collect();
-        Ok((outcomes, self.append(&news).await?))
+        let mut news: Vec<_> = news.map(|(write, _)| write.announcement()).collect();
+        news.dedup();
+        Ok(Committed { position: self.append(&news).await?, outcomes })
     }
 
     async fn apply(&self, write: &Write) -> RedisResult<Applied> {
@@ -132,13 +131,25 @@ impl Store {
                 self.put(Via::Durable, record, Some(*asked), b"").await
             }
             Write::Purge(Purge { selector: Selector::Url { url, version, remember }, soft }) => {
-                let remember = micros(Record::MAX_KEEP.min(*remember));
-                self.write(Via::Durable, url, ("purge", version_text(*version), remember, soft))
-                    .await
+                self.purge(url, *version, *remember, *soft).await
+            }
+            Write::Outdate { url, version, remember } => {
+                self.purge(url, Some(*version), *remember, false).await
             }
             // Its entry in the stream is all there is to it.
-            Write::Purge(_) => Ok((Outcome::Replaced, Vec::new())),
+            Write::Purge(_) => Ok(Applied { outcome: Outcome::Replaced, slots: Vec::new() }),
         }
+    }
+
+    async fn purge(
+        &self,
+        url: &Url,
+        version: Option<u64>,
+        remember: Duration,
+        soft: bool,
+    ) -> RedisResult<Applied> {
+        let remember = micros(Record::MAX_KEEP.min(remember));
+        self.write(Via::Durable, url, ("purge", version_text(version), remember, soft)).await
     }
 
     async fn put(
@@ -175,7 +186,7 @@ impl Store {
             "replaced" => Outcome::Replaced,
             _ => Outcome::Refused,
         };
-        Ok((outcome, slots))
+        Ok(Applied { outcome, slots })
     }
 
     pub(super) async fn on_entry<T: FromRedisValue>(
