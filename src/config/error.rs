@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+const MISSING_SEPARATOR: &str = "put a colon and a space between a key and its value";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     /// As in `rules[0].default_ttl`; empty for the document as a whole.
@@ -17,7 +19,8 @@ impl ConfigError {
 
     /// The scanner's complaints describe its own state; the line itself often shows the real cause.
     pub(super) fn with_cause_in(self, text: &str) -> Self {
-        match self.line.and_then(|line| likely_cause(text, line)) {
+        let cause = self.line.and_then(|line| likely_cause(text, line));
+        match cause.filter(|cause| *cause != self.problem) {
             Some(cause) => Self { problem: format!("{}; {cause}", self.problem), ..self },
             None => self,
         }
@@ -37,9 +40,22 @@ pub fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
         Some("merge keys are not supported; write the keys out")
     } else if [" *", "[*"].iter().any(|start| line.contains(start)) {
         Some("put a value that starts with `*` in quotes")
+    } else if line.contains("\\ud8") || line.contains("\\uD8") {
+        Some("write the character itself, not a surrogate pair")
+    } else if has_cramped_key(line) {
+        Some(MISSING_SEPARATOR)
     } else {
         None
     }
+}
+
+/// As in `memory:64MiB`, which YAML takes for one word.
+fn has_cramped_key(line: &str) -> bool {
+    let is_key = |key: &str| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let pair = line.trim_start_matches([' ', '-']).trim_end().split_once(':');
+    pair.is_some_and(|(key, rest)| {
+        is_key(key) && !rest.is_empty() && !rest.starts_with([' ', '\t', '/'])
+    })
 }
 
 impl std::error::Error for ConfigError {}
@@ -58,6 +74,9 @@ impl From<serde_path_to_error::Error<yaml_serde::Error>> for ConfigError {
     fn from(error: serde_path_to_error::Error<yaml_serde::Error>) -> Self {
         let path = error.path().to_string().trim_matches(['.', '?']).to_owned();
         let line = error.inner().location().map(|location| location.line());
+        if let Some(path) = up_to_cramped_token(&path) {
+            return Self { path: path.into(), problem: MISSING_SEPARATOR.into(), line };
+        }
         // The parser wraps its message in a shorter path and a position.
         let message = error.inner().to_string();
         let message = match message.split_once(": ") {
@@ -67,6 +86,12 @@ impl From<serde_path_to_error::Error<yaml_serde::Error>> for ConfigError {
         let message = message.split_once(" at line ").map_or(message, |(message, _)| message);
         Self { path, problem: reword(message), line }
     }
+}
+
+/// In `{token:secret}` the value has become a part of the key, and so of the path.
+fn up_to_cramped_token(path: &str) -> Option<&str> {
+    let (key, _) = path.split_once(|c: char| c.is_whitespace() || ":：=".contains(c))?;
+    key.to_ascii_lowercase().ends_with("token").then_some(key)
 }
 
 fn reword(message: &str) -> String {

@@ -2,6 +2,7 @@
 
 mod admin_call;
 mod checks;
+mod config;
 mod hot;
 mod local_reply;
 mod origin;
