@@ -1,6 +1,7 @@
 //! A URL as the cache names it: host, path and query, with no scheme. Purges, versions and tier
 //! records go by this name, because an outside writer knows nothing else about an entry.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use bstr::ByteSlice;
@@ -95,30 +96,27 @@ impl Url {
 
     /// For status output: shortened, and without the values of parameters that look like secrets.
     pub fn for_display(&self) -> String {
-        const SECRET_HINTS: [&str; 10] = [
-            "auth",
-            "code",
-            "credential",
-            "jwt",
-            "key",
-            "pass",
-            "secret",
-            "session",
-            "sig",
-            "token",
-        ];
-        let masked = parameters(self.target()).map(|found| {
-            let name = found.name.to_ascii_lowercase();
-            match SECRET_HINTS.iter().any(|hint| name.contains_str(hint)) {
-                true => [found.name, b"=***"].concat(),
-                false => found.text.to_vec(),
-            }
-        });
-        self.with_target(&with_query(self.target(), masked)).0.chars().take(200).collect()
+        let mut pieces = self.path().split(|&byte| byte == b';');
+        let start = pieces.next().map(Vec::from);
+        let path = bstr::join(";", start.into_iter().chain(pieces.map(masked)));
+        let query = parameters(self.target()).map(|found| masked(found.text));
+        self.with_target(&with_query(&path, query)).0.chars().take(200).collect()
     }
 
     fn split(&self) -> (&[u8], &[u8]) {
         self.0.split_at(self.0.iter().position(|&byte| byte == b'/').unwrap_or(self.0.len()))
+    }
+}
+
+/// `name=value`, less the value if the name looks like a secret's.
+fn masked(parameter: &[u8]) -> Vec<u8> {
+    const HINTS: [&str; 10] =
+        ["auth", "code", "credential", "jwt", "key", "pass", "secret", "session", "sig", "token"];
+    let name = parameter.split_once_str("=").map_or(parameter, |(name, _)| name);
+    let lower_case = name.to_ascii_lowercase();
+    match HINTS.iter().any(|hint| lower_case.contains_str(hint)) {
+        true => [name, b"=***"].concat(),
+        false => parameter.into(),
     }
 }
 
@@ -176,8 +174,7 @@ pub fn can_climb(path: &[u8]) -> bool {
     if !path.iter().any(|&byte| byte == b'.' || byte == b'%') {
         return false;
     }
-    percent_encoding::percent_decode(path)
-        .collect::<Vec<u8>>()
+    Cow::from(percent_encoding::percent_decode(path))
         .split(|byte| b"/\\;".contains(byte))
         .any(|segment| segment == b"..")
 }

@@ -52,6 +52,8 @@ fn a_reference_is_resolved_against_its_base() {
 fn display_hides_what_looks_like_a_secret() {
     let url = Url::new(b"app", b"/a?id=1&API_Key=s3cret&access_token=s3cret");
     assert_eq!(url.for_display(), "app/a?id=1&API_Key=***&access_token=***");
+    let url = Url::new(b"app", b"/keys;v=1;jsessionid=s3cret?id=1");
+    assert_eq!(url.for_display(), "app/keys;v=1;jsessionid=***?id=1");
 }
 
 #[test]
