@@ -4,6 +4,7 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 
 use super::date;
+use super::storable::connection_fields;
 use crate::message::{Headers, Response};
 
 /// The request fields that make an origin answer with less than the whole response.
@@ -41,7 +42,10 @@ pub fn freshen(stored: &Headers, not_modified: &Headers) -> Headers {
             b"content-length" | b"content-encoding" | b"content-range" | b"content-type" | b"etag"
         ) && (name != b"etag" || stored.contains(name))
     };
-    let is_updated = |name: &[u8]| not_modified.contains(name) && !describes_bytes(name);
+    let is_connections = connection_fields(not_modified);
+    let is_updated = |name: &[u8]| {
+        not_modified.contains(name) && !describes_bytes(name) && !is_connections(name)
+    };
     // An old `Date` would age the response that was just confirmed.
     let kept = stored.iter().filter(|(name, _)| !is_updated(name) && *name != b"date");
     kept.chain(not_modified.iter().filter(|(name, _)| is_updated(name))).collect()

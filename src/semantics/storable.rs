@@ -74,15 +74,20 @@ pub fn is_hop_by_hop(name: &[u8]) -> bool {
     )
 }
 
+/// A test for the fields that are about the connection on which `headers` came.
+pub fn connection_fields(headers: &Headers) -> impl Fn(&[u8]) -> bool {
+    let named: Vec<_> = headers.list("connection").collect();
+    move |name| is_hop_by_hop(name) || named.iter().any(|named| named.eq_ignore_ascii_case(name))
+}
+
 /// The fields that belong to the response itself, not to the exchange that fetched it.
 pub fn kept_fields(headers: &Headers) -> Headers {
-    let named_by_connection: Vec<_> = headers.list("connection").collect();
+    let is_connections = connection_fields(headers);
     let is_kept = |name: &[u8]| {
         !(name.starts_with(b":")
             || name.starts_with(b"x-envoy-")
             || matches!(name, b"age" | b"content-length" | b"set-cookie" | b"x-request-id")
-            || is_hop_by_hop(name)
-            || named_by_connection.iter().any(|named| named.eq_ignore_ascii_case(name)))
+            || is_connections(name))
     };
     headers.iter().filter(|(name, _)| is_kept(name)).collect()
 }

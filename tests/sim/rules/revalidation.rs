@@ -42,6 +42,14 @@ fn a_304_renews_the_lifetime_and_updates_the_fields_that_it_has() {
 }
 
 #[test]
+fn a_304_that_closes_its_connection_renews_the_entry_like_any_other() {
+    on_each_path(&["connection: close, X-A", "x-a: for this hop"], |mut proxy| {
+        let hit = proxy.get("/", &[]);
+        assert_eq!([hit.outcome(), hit.field("x-a")], ["hit; ttl=10", "old"]);
+    });
+}
+
+#[test]
 fn a_304_never_changes_what_describes_the_stored_bytes() {
     let lines =
         ["content-length: 3", "content-encoding: gzip", "content-type: a/b", "etag: W/\"1\""];
