@@ -37,9 +37,9 @@ impl Directives {
     pub fn of_request(headers: &Headers) -> Self {
         let mut directives = Self::default();
         for member in headers.list("cache-control") {
-            // `max-age=60; private` is a slip, but ignoring its second half would leak.
+            // `max-age=60; private` and `no-store no-cache` are slips, but ignoring them would leak.
             let is_quoted = member.contains(&b'"');
-            for directive in member.split(|&byte| byte == b';' && !is_quoted) {
+            for directive in member.split(|byte| matches!(byte, b';' | b' ') && !is_quoted) {
                 let (name, argument) = match directive.split_once_str("=") {
                     Some((name, argument)) => (name, Some(seconds(argument).unwrap_or_default())),
                     None => (directive, None),
@@ -65,19 +65,31 @@ impl Directives {
         let members: Dictionary = sfv::Parser::new(&field).parse().ok()?;
         let mut directives = Self { is_targeted: true, ..Self::default() };
         for (name, member) in &members {
-            let ListEntry::Item(item) = member else { continue };
-            let name = name.as_str().as_bytes();
-            match item.bare_item {
-                BareItem::Integer(number) => {
-                    let seconds = u64::try_from(i64::from(number)).ok()?;
-                    directives.add(name, Some(Duration::from_secs(seconds).min(FOREVER)));
-                }
-                _ if name == b"max-age" || name == b"s-maxage" => return None,
-                BareItem::Boolean(false) => {}
-                _ => directives.add(name, None),
-            }
+            let (value, parameters) = match member {
+                ListEntry::Item(item) => (Some(&item.bare_item), &item.params),
+                ListEntry::InnerList(list) => (None, &list.params),
+            };
+            directives.add_targeted(name.as_str().as_bytes(), value)?;
+            // The same slip as in `Cache-Control`.
+            directives.private |= parameters.contains_key("private");
+            directives.no_store |= parameters.contains_key("no-store");
+            directives.no_cache |= parameters.contains_key("no-cache");
         }
         (!members.is_empty()).then_some(directives)
+    }
+
+    /// `None` if the value is of a type that makes the whole field malformed.
+    fn add_targeted(&mut self, name: &[u8], value: Option<&BareItem>) -> Option<()> {
+        match value {
+            Some(&BareItem::Integer(number)) => {
+                let seconds = u64::try_from(i64::from(number)).ok()?;
+                self.add(name, Some(Duration::from_secs(seconds).min(FOREVER)));
+            }
+            _ if name == b"max-age" || name == b"s-maxage" => return None,
+            Some(BareItem::Boolean(false)) => {}
+            _ => self.add(name, None),
+        }
+        Some(())
     }
 
     fn add(&mut self, name: &[u8], argument: Option<Duration>) {

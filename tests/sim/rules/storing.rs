@@ -36,6 +36,19 @@ fn a_refusal_names_its_reason() {
 }
 
 #[test]
+fn a_slip_in_punctuation_does_not_hide_a_refusal_from_a_rule_that_grants_a_lifetime() {
+    for (line, expected) in [
+        ("cache-control: no-store no-cache", "no-store"),
+        ("cache-control: private max-age=60", "private"),
+        ("cache-control: max-age=60; private", "private"),
+        ("cdn-cache-control: max-age=60; private", "private"),
+        ("cdn-cache-control: max-age=60, private=(a b)", "private"),
+    ] {
+        assert_eq!(fate("audience: anonymous, override_ttl: 1m", 200, &[line]), expected, "{line}");
+    }
+}
+
+#[test]
 fn any_status_with_a_lifetime_is_stored_unless_it_is_about_one_request() {
     for status in [200, 203, 299, 301, 302, 307, 308, 400, 404, 410, 499, 500, 503, 599] {
         assert_eq!(fate("", status, &[FRESH]), "stored", "{status}");
