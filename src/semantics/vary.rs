@@ -11,6 +11,7 @@ use crate::digest::{Digest, Parts};
 use crate::message::{Headers, list_members};
 
 const MAX_FIELDS: usize = 32;
+const CODINGS_FIELD: &[u8] = b"accept-encoding";
 const KNOWN_CODINGS: [&[u8]; 4] = [b"gzip", b"br", b"zstd", b"deflate"];
 
 /// A set of content codings, a bit for each of [`KNOWN_CODINGS`].
@@ -27,7 +28,7 @@ impl Codings {
 
     pub fn accepted_by(request: &Headers) -> Self {
         let (mut accepted, mut refused) = (0, 0);
-        for member in request.list("accept-encoding") {
+        for member in request.list(CODINGS_FIELD) {
             let (name, weight) = member.split_once_str(";").unwrap_or((member, b""));
             let is_refused = !weight.is_empty() && !weight.iter().any(|b| matches!(b, b'1'..=b'9'));
             match (name.trim_ascii(), is_refused) {
@@ -69,7 +70,7 @@ impl Selector {
             return Err(Detail::Vary);
         }
         let accepted = Codings::accepted_by(request);
-        let varies_by_coding = fields.iter().any(|field| field == b"accept-encoding");
+        let varies_by_coding = fields.extract_if(.., |field| field == CODINGS_FIELD).count() > 0;
         let coding = response.joined("content-encoding").filter(|name| name != b"identity");
         let needs = match coding.map(|name| Codings::named(&name)) {
             None if varies_by_coding && accepted.includes(Codings::PLAIN) => Some(Codings::PLAIN),
@@ -78,9 +79,9 @@ impl Selector {
             Some(known) if known != Codings::NONE && accepted.includes(known) => Some(known),
             Some(_) => None,
         };
-        if needs.is_some() {
-            fields.retain(|field| field != b"accept-encoding");
-        }
+        // A coding that is unknown, or was not asked for, goes only to those who ask in the same words.
+        fields.extend(needs.is_none().then(|| CODINGS_FIELD.into()));
+        fields.sort_unstable();
         let values = digest_values(&fields, request);
         Ok(Self { fields, values, needs: needs.unwrap_or(Codings::NONE) })
     }

@@ -47,7 +47,7 @@ fn languages_are_compared_without_case_or_spaces() {
 #[test]
 fn a_response_answers_whoever_accepts_its_coding() {
     const VARY: &str = "vary: accept-encoding";
-    let cases: [(&[_], _, _, _); 11] = [
+    let cases: [(&[_], _, _, _); 14] = [
         (&[VARY, "content-encoding: gzip"], "gzip, deflate, br, zstd", "GZIP", true),
         (&[VARY, "content-encoding: gzip"], "gzip", "*", true),
         (&[VARY, "content-encoding: gzip"], "gzip", "gzip;q=0.5", true),
@@ -59,6 +59,9 @@ fn a_response_answers_whoever_accepts_its_coding() {
         (&[], "identity", "gzip", true),
         (&[VARY, "content-encoding: new"], "new", "new", true),
         (&[VARY, "content-encoding: new"], "new", "gzip", false),
+        (&["content-encoding: new"], "new", "gzip", false),
+        (&["content-encoding: gzip"], "gzip;q=0", "identity", false),
+        (&["content-encoding: gzip"], "identity", "identity", true),
     ];
     for (lines, first, second, expected) in cases {
         let [first, second] = [first, second].map(|codings| format!("accept-encoding: {codings}"));
@@ -90,4 +93,15 @@ fn a_response_that_stops_varying_replaces_every_variant() {
     proxy.get("/", &["a: 1"]);
     proxy.fill("/", response(200, &[FRESH], "for all"));
     assert_eq!(proxy.get("/", &["a: 1"]).body, "for all");
+}
+
+#[test]
+fn an_origin_that_always_compresses_is_asked_once_for_each_kind_of_caller() {
+    let mut proxy = Proxy::with_rule("");
+    proxy.origin = ok(&[FRESH, "content-encoding: gzip"]);
+    for _ in 0..3 {
+        proxy.get("/", &["accept-encoding: gzip"]);
+        proxy.get("/", &[]);
+    }
+    assert_eq!(proxy.asked.len(), 2);
 }
