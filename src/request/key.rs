@@ -43,6 +43,11 @@ impl Fingerprint {
             parts.push_optional(header.as_ref());
             [cookie, query, jwt_claim].iter().for_each(|name| parts.push_optional(name.as_ref()));
         }
+        // One URL can fall under two rules by its headers, and each has an audience of its own.
+        for (name, pattern) in &rule.matcher.headers {
+            parts.push(name);
+            parts.push(pattern);
+        }
         Self(parts.digest().short().to_le_bytes())
     }
 }
@@ -96,25 +101,9 @@ impl Key {
             parts.as_bytes().len() - name.len()..parts.as_bytes().len()
         });
         let route = surroundings.route_id();
-        let mut takes_pushed = family_len == url_len;
-        for (name, value) in headers.iter() {
-            match name {
-                // The URL has no scheme and drops both default ports.
-                b":scheme" | b"x-forwarded-proto" | b"x-forwarded-port" => {}
-                b":authority" if value.len() != url.host().len() => {}
-                b"origin"
-                | b"x-forwarded-host"
-                | b"x-forwarded-prefix"
-                | b"x-forwarded-scheme"
-                | b"x-host"
-                | b"x-original-host"
-                | b"x-envoy-original-dst-host" => takes_pushed = false,
-                _ => continue,
-            }
-            parts.push(name);
-            parts.push(value);
-        }
-        let (is_per_caller, codings) = (family_len != url_len, Codings::accepted_by(headers));
+        let is_per_caller = family_len != url_len;
+        let takes_pushed = push_reflected(&mut parts, headers, &url) && !is_per_caller;
+        let codings = Codings::accepted_by(headers);
         Ok(Self {
             url,
             parts,
@@ -216,6 +205,50 @@ impl Key {
     pub fn family_of(url: &Url) -> Digest {
         Parts::from_iter([url.as_bytes()]).digest()
     }
+}
+
+/// Adds the headers that origins tend to build links from. Returns whether they tell of nothing but
+/// the scheme, which a pushed record leaves open.
+fn push_reflected(parts: &mut Parts, headers: &Headers, url: &Url) -> bool {
+    let mut is_plain = true;
+    for (name, value) in headers.iter() {
+        match name {
+            // The URL has no scheme and drops both default ports.
+            b":scheme" | b"x-forwarded-proto" | b"x-forwarded-port" | b"x-forwarded-ssl" => {}
+            b":authority" if value.len() != url.host().len() => {}
+            b"origin"
+            | b"x-forwarded-host"
+            | b"x-forwarded-prefix"
+            | b"x-forwarded-scheme"
+            | b"x-host"
+            | b"x-original-host"
+            | b"x-envoy-original-dst-host" => is_plain = false,
+            b"forwarded" => {
+                for pair in forwarded_pairs(value) {
+                    is_plain &= pair.starts_with(b"proto=");
+                    parts.push(name);
+                    parts.push(pair);
+                }
+                continue;
+            }
+            _ => continue,
+        }
+        parts.push(name);
+        parts.push(value);
+    }
+    is_plain
+}
+
+/// What `Forwarded` (RFC 7239) says besides addresses, which would give each client its own entry.
+fn forwarded_pairs(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // Some origins find `host=` anywhere, as in `for=host=a`.
+    let is_address = |pair: &[u8]| {
+        pair.rsplit_once_str("=").is_some_and(|(name, _)| {
+            name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by")
+        })
+    };
+    let pairs = value.split(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
+    pairs.filter(move |pair| !is_address(pair))
 }
 
 fn push_caller_parts(
