@@ -5,6 +5,7 @@
 
 mod batch;
 mod document;
+mod ending;
 mod fields;
 mod ids;
 mod memo;
@@ -15,6 +16,7 @@ mod tests;
 
 pub use self::batch::{Outcome, assemble};
 pub use self::document::{Document, MAX_DOCUMENT_LEN};
+pub use self::ending::Ending;
 pub use self::fields::Fields;
 pub use self::ids::{Template, parse_ids};
 pub use self::memo::Memo;

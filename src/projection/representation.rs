@@ -48,16 +48,6 @@ impl Coding {
         let mut deflater = GzEncoder::new(Vec::new(), Compression::fast());
         deflater.write_all(&text).and_then(|()| deflater.finish()).ok()
     }
-
-    /// False for nearly every part of a document but the whole.
-    pub fn could_be_whole(self, body: &[u8]) -> bool {
-        match self {
-            Self::Identity => matches!(body.trim_ascii_end().last(), Some(b'}' | b']')),
-            // A gzip stream ends with its inflated length.
-            Self::Gzip => (body.last_chunk())
-                .is_some_and(|len| u32::from_le_bytes(*len) as usize <= MAX_DOCUMENT_LEN),
-        }
-    }
 }
 
 /// Whether a response says that it is a whole JSON document.

@@ -88,6 +88,15 @@ proptest! {
     }
 
     #[test]
+    fn a_document_in_chunks_ends_with_its_last_one(value in value(), size in 1..40_usize, is_gzip: bool) {
+        let coding = if is_gzip { Coding::Gzip } else { Coding::Identity };
+        let body = coding.apply(json!([value]).to_string().into()).unwrap();
+        let mut ending = Ending::default();
+        let mut ends = (size..body.len()).step_by(size).chain([body.len()]);
+        prop_assert_eq!(ends.find(|&end| ending.is_within(body.split_at(end).0, coding)), Some(body.len()));
+    }
+
+    #[test]
     fn a_batch_agrees_with_the_model(
         items in prop::collection::btree_map(name(), prop::result::maybe_ok(value(), 400..600_u16), 0..5),
     ) {

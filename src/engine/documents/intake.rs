@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::engine::{Action, Chunk, Engine, Exchange};
 use crate::message::Headers;
-use crate::projection::{Coding, MAX_DOCUMENT_LEN};
+use crate::projection::{Coding, Ending, MAX_DOCUMENT_LEN};
 use crate::store::SharedMemory;
 use crate::time::Instant;
 
@@ -15,6 +15,7 @@ pub(in crate::engine) struct Intake {
     pub coding: Coding,
     body: Vec<u8>,
     announced: Option<usize>,
+    ending: Ending,
     /// What it has of the budget.
     pub reserved: usize,
 }
@@ -36,6 +37,7 @@ impl<M: SharedMemory> Engine<M> {
             coding,
             body: Vec::with_capacity(reserved),
             announced,
+            ending: Ending::default(),
             reserved,
         })
     }
@@ -50,12 +52,12 @@ impl<M: SharedMemory> Engine<M> {
         if chunk.len > 0 {
             intake.body.extend_from_slice(&exchange.chunk());
         }
-        let Intake { coding, body, announced, reserved } = intake;
+        let Intake { coding, body, announced, ending, reserved } = intake;
         // Trailers would end the stream with no chunk left to replace, so the end is not waited for.
         let is_whole = chunk.is_last
             || match *announced {
                 Some(announced) => body.len() >= announced,
-                None => coding.could_be_whole(body) && coding.open(&body.clone().into()).is_some(),
+                None => ending.is_within(body, *coding),
             };
         if is_whole {
             return Taken::Whole(std::mem::take(body).into());

@@ -117,6 +117,18 @@ async fn a_document_that_cannot_be_stored_is_still_projected() {
 }
 
 #[tokio::test]
+async fn a_large_document_that_is_streamed_element_by_element_is_projected() {
+    let element = json!({"a": 1, "b": "}".repeat(12_000)});
+    let first = document(format!("[{element}"));
+    let reply = (1..1000).fold(first, |reply, _| reply.then_chunk(format!(",{element}")));
+    let reply = reply.then_chunk("]").then_trailer("x-count", "1000");
+    let origin = Origin::start(move |_| reply.clone()).await;
+    let envoy = start(&origin).await;
+
+    assert_eq!(envoy.get("/p?fields=a").await.json(), json!(vec![json!({"a": 1}); 1000]));
+}
+
+#[tokio::test]
 async fn what_is_not_a_json_document_reaches_the_caller_whole() {
     let origin = Origin::start(|seen| match seen.path() {
         "/text" => {
