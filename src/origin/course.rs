@@ -57,6 +57,8 @@ pub struct Course {
     /// These two are as in [`Rewrite`](crate::store::Rewrite).
     pub authority: Option<Vec<u8>>,
     pub edits: Option<u64>,
+    /// The [`field_hash`] of each field that `edits` stands for.
+    pub set_fields: Vec<u64>,
     pub timeout: Option<Duration>,
     /// The request headers seen so far, and whether each reached the origin.
     pub names: Vec<(NameHash, bool)>,
@@ -117,8 +119,11 @@ impl Course {
             self.doubted_until = self.seen_at + LIFETIME;
             return;
         }
-        let others: Vec<_> =
-            earlier.names.into_iter().filter(|(name, _)| self.passes(*name).is_none()).collect();
+        // A route may add a header only where it is absent, so what passes holds for one set of edits.
+        let still_holds = |&(name, passes): &(NameHash, bool)| {
+            self.passes(name).is_none() && (!passes || self.edits == earlier.edits)
+        };
+        let others: Vec<_> = earlier.names.into_iter().filter(still_holds).collect();
         self.names.extend(others);
         self.path = earlier.path.or(self.path.take());
         self.outfit = self.outfit.take().or(earlier.outfit);
@@ -137,22 +142,48 @@ pub fn recall(
     shard.into_iter().find(|(found, course)| *found == key && course.item == *item).map(|it| it.1)
 }
 
-/// Notes that the item `id` took `course`, and left Envoy for `target`.
+pub fn field_hash((name, value): (&[u8], &[u8])) -> u64 {
+    xxh3_64_with_seed(value, xxh3_64(name))
+}
+
+/// A real request for an item.
+pub struct Passage<'a> {
+    pub id: &'a [u8],
+    /// As they left this filter.
+    pub headers: &'a Headers,
+    /// As it left Envoy.
+    pub path: &'a [u8],
+}
+
+impl Passage<'_> {
+    /// Whether it came with a field that the route is `known` to set, so that no edit was `shown`.
+    fn hides_edit(&self, known: &Course, shown: &Course) -> bool {
+        let mut carried = self.headers.iter().map(field_hash);
+        carried.any(|field| known.set_fields.contains(&field) && !shown.set_fields.contains(&field))
+    }
+}
+
+/// Notes that `passage` took `course`.
 pub fn witness(
     shared: &Shared<impl SharedMemory>,
     key: CourseKey,
     course: &Course,
-    (id, target): (&[u8], &[u8]),
+    passage: &Passage<'_>,
 ) -> Result<(), StoreError> {
     shared.update(Table::Courses, key.shard(), |shard: &mut Shard| {
         let mut course = course.clone();
+        let mut alike = shard.iter().rev().filter(|(found, _)| found.place == key.place);
+        if let Some((_, known)) = alike.find(|(_, known)| passage.hides_edit(known, &course)) {
+            (course.edits, course.set_fields) = (known.edits, known.set_fields.clone());
+        }
         let earlier = shard.extract_if(.., |(found, _)| *found == key).next();
         if let Some((_, earlier)) = earlier.filter(|(_, earlier)| earlier.item == course.item) {
             let is_path_as_before =
-                earlier.path.as_ref().is_none_or(|path| path.fill(id) == target);
+                earlier.path.as_ref().is_none_or(|path| path.fill(passage.id) == passage.path);
             course.follow(earlier, is_path_as_before);
         }
         course.names.truncate(MAX_NAMES);
+        course.set_fields.truncate(MAX_NAMES);
         if shard.len() >= SHARD_CAPACITY {
             // Callers can make up `Origin` headers without end.
             shard.remove(shard.iter().position(|(key, _)| key.web_origin.is_some()).unwrap_or(0));

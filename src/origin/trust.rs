@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::message::Headers;
 use crate::recent::Recent;
 use crate::store::{Guess, Meta};
 use crate::time::Instant;
@@ -90,7 +91,11 @@ impl Trust {
         self.overwritten_fields.insert(xxh3_64_with_seed(field, route), ());
     }
 
-    pub fn is_overwritten(&self, route: u64, field: &[u8]) -> bool {
-        self.overwritten_fields.get(xxh3_64_with_seed(field, route)).is_some()
+    /// Whether a callout that sets only `set` would keep a field of `request` that the route replaces.
+    pub fn would_slip_past(&self, route: u64, request: &Headers, set: &Headers) -> bool {
+        request.iter().any(|(name, _)| {
+            let is_overwritten = self.overwritten_fields.get(xxh3_64_with_seed(name, route));
+            is_overwritten.is_some() && !set.contains(name)
+        })
     }
 }

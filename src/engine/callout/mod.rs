@@ -116,10 +116,7 @@ impl<M: SharedMemory> Engine<M> {
             .headers
             .iter()
             .any(|name| !plain.all(name).eq(request.headers.all(name)));
-        let slips_past = |(name, _): (&[u8], _)| {
-            !set.contains(name) && self.trust.is_overwritten(request.key.route, name)
-        };
-        if lacks_keyed_field || plain.iter().any(slips_past) {
+        if lacks_keyed_field || self.trust.would_slip_past(request.key.route, &plain, &set) {
             return None;
         }
         let mut outbound = replay::apply(plain.clone(), &rewrite, &set);

@@ -124,6 +124,8 @@ impl<M: SharedMemory> Engine<M> {
         let query = query.unwrap_or_default().into();
         request.drop_lists();
         request.ask_for_document();
+        // The buffer still holds the list of ids, which every item would copy.
+        request.headers = request.headers.iter().collect();
         let (stream, now) = (request.stream, request.arrived);
         let plan = self.plan(&request, exchange);
         let place = plan.place.clone();

@@ -39,8 +39,9 @@ impl<M: SharedMemory> Engine<M> {
             return self.send_scout(item, fetch);
         }
         let Plan { way, course, place, wants_check, .. } = &mut batch.plan;
-        let way = way
-            .get_or_insert_with(|| Way::find(&fetch.request, course.as_ref(), place, &self.store));
+        let way = way.get_or_insert_with(|| {
+            Way::find(&fetch.request, course.as_ref(), place, &self.store, &self.trust)
+        });
         if !matches!(way, Way::Callouts(_)) || std::mem::take(wants_check) {
             return self.strand_fetch(fetch, now);
         }

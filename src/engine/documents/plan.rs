@@ -10,6 +10,7 @@ use crate::engine::{Engine, Exchange};
 use crate::hot::replica::{self, SHARD_HEADER};
 use crate::message::Headers;
 use crate::origin::course::{self, Course, CourseKey, Outfit};
+use crate::origin::trust::Trust;
 use crate::origin::{agreement, replay};
 use crate::projection::Template;
 use crate::request::{Key, caller};
@@ -101,6 +102,7 @@ impl Way {
         course: Option<&Course>,
         place: &Known,
         store: &Store<impl SharedMemory>,
+        trust: &Trust,
     ) -> Self {
         let Some(settings) = &item.rule.batch else { return Self::Closed };
         let seed = store.hash(b"");
@@ -132,6 +134,9 @@ impl Way {
                 else {
                     return Self::Closed;
                 };
+                if trust.would_slip_past(item.key.route, &sent, &set) {
+                    return Self::Closed;
+                }
                 let (cluster, authority) = (course.cluster.clone(), course.authority.clone());
                 Recipe { cluster, path, authority, set, is_stated: false, sent, untried }
             }

@@ -15,7 +15,7 @@ use crate::engine::{Action, Chunk, Engine, Exchange, StreamId};
 use crate::local_reply;
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
-use crate::origin::course::{self, Course, CourseKey, Outfit};
+use crate::origin::course::{self, Course, CourseKey, Outfit, Passage};
 use crate::origin::replay::{self, Trace};
 use crate::projection::{Coding, Outcome};
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
@@ -182,12 +182,13 @@ impl<M: SharedMemory> Engine<M> {
             path: item.rewritten_as(id, target),
             authority: rewrite.authority,
             edits: rewrite.edits,
+            set_fields: set.iter().map(course::field_hash).collect(),
             names: names.map(|name| (replay::name_hash(seed, name), sent.contains(name))).collect(),
             seen_at: exchange.now(),
             doubted_until: Instant::default(),
             timeout,
             outfit,
         };
-        course::witness(shared, key, &course, (id, target))
+        course::witness(shared, key, &course, &Passage { id, headers, path: target })
     }
 }

@@ -303,3 +303,65 @@ async fn an_answer_that_varies_on_a_header_not_sent_is_given_to_nobody() {
     batch.clone().await.assert_status(307);
     assert_eq!(batch.await.json()["results"], json!({"1": "km", "2": "km"}));
 }
+
+#[tokio::test]
+async fn a_caller_cannot_hide_that_the_route_sets_a_header_by_sending_the_same_value() {
+    let origin =
+        Origin::start(|seen| Reply::json(&json!(seen.header("x-role"))).cache_control(FRESH)).await;
+    let role = json!({"key": "x-role", "value": "guest"});
+    let edits = json!({"request_headers_to_add": [{"header": role, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"}]});
+    let routes = [merged(route("/", ORIGIN), edits)];
+    let envoy =
+        Envoy::builder().origin(&origin).routes(routes).config(config(json!({}))).start().await;
+    let workers = envoy.workers().await;
+    for (id, worker) in workers.iter().enumerate() {
+        worker.get(&format!("/users/{id}")).host("known.test").await.assert_stored();
+    }
+
+    for host in ["known.test", "made-up.test"] {
+        let get = |target| workers[0].get(target).host(host);
+        get("/users/hiding").header("x-role", "guest").await.assert_stored();
+        get("/users?ids=a,b").header("x-role", "admin").await.assert_status(200);
+    }
+    let honest = workers[1].get("/users?ids=c,d").host("known.test").await;
+    assert_eq!(honest.json()["results"], json!({"c": "guest", "d": "guest"}));
+    assert!(origin.requests().iter().all(|seen| seen.header("x-role") == Some("guest")));
+}
+
+#[tokio::test]
+async fn a_header_that_the_route_adds_if_absent_never_replaces_a_callers_own() {
+    let origin = Origin::start(|seen| {
+        Reply::json(&json!(seen.header("x-unit"))).header("vary", "x-unit").cache_control(FRESH)
+    })
+    .await;
+    let unit = json!({"key": "x-unit", "value": "mi"});
+    let edits =
+        json!({"request_headers_to_add": [{"header": unit, "append_action": "ADD_IF_ABSENT"}]});
+    let routes = [merged(route("/", ORIGIN), edits)];
+    let envoy =
+        Envoy::builder().origin(&origin).routes(routes).config(config(json!({}))).start().await;
+    let workers = envoy.workers().await;
+    workers[0].get("/users/own").header("x-unit", "km").await.assert_stored();
+    for (id, worker) in workers.iter().enumerate() {
+        worker.get(&format!("/users/{id}")).await.assert_stored();
+    }
+
+    workers[1].get("/users?ids=a,b").header("x-unit", "km").await;
+    for item in ["/users/a", "/users/b"] {
+        workers[1].get(item).header("x-unit", "km").await.assert_body(r#""km""#);
+    }
+}
+
+#[tokio::test]
+async fn the_items_of_a_long_batch_do_not_each_hold_its_list_of_ids() {
+    let origin = counting(user).await;
+    let envoy = taught(&origin, json!({})).await;
+    let ids: Vec<_> = (0..1000).map(|id| format!("{id:056}")).collect();
+
+    let before = envoy.rss();
+    let answer = envoy.get(&format!("/users?ids={}", ids.join(","))).await.json();
+    assert_eq!(answer["results"].as_object().unwrap().len(), 1000);
+    // A thousand copies of the list would be 54 MiB.
+    let growth = envoy.rss().saturating_sub(before);
+    assert!(growth < 32 << 20, "grew by {} MiB", growth >> 20);
+}
