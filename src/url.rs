@@ -138,6 +138,11 @@ pub fn split_target(target: &[u8]) -> (&[u8], Option<&[u8]>) {
     (parts.next().unwrap_or_default(), parts.next())
 }
 
+/// Like [`split_target`], but the query keeps its `?`, so that the two parts make the whole.
+pub fn split_before_query(target: &[u8]) -> (&[u8], &[u8]) {
+    target.split_at(split_target(target).0.len())
+}
+
 /// One `name=value` of a query, undecoded.
 #[derive(Clone, Copy)]
 pub struct Parameter<'a> {

@@ -10,6 +10,13 @@ use crate::store::{Purge, Selector, SharedMemory, StoreError};
 use crate::time::Instant;
 use crate::url::Url;
 
+/// What a URL is stored under.
+struct Name {
+    url: Url,
+    /// Whether any rule that gives it this name keys on the caller.
+    is_keyed_by_caller: bool,
+}
+
 impl<M: SharedMemory> Engine<M> {
     /// An unsafe request to `url` got `response` (RFC 9111 §4.4, RFC 9875 §3).
     pub(super) fn invalidate(&mut self, url: &Url, response: &Headers, now: Instant) {
@@ -43,29 +50,29 @@ impl<M: SharedMemory> Engine<M> {
         let Selector::Url(url) = &purge.selector else { return self.store.purge(purge, now) };
         let mut names = self.names_of(url);
         // An earlier or later config may cache what this one does not.
-        names.extend(names.is_empty().then(|| (url.clone(), true)));
-        for (name, is_keyed_by_caller) in names {
+        names.extend(names.is_empty().then(|| Name { url: url.clone(), is_keyed_by_caller: true }));
+        for Name { url, is_keyed_by_caller } in names {
             if let Some(version) = purge.version.filter(|_| !is_keyed_by_caller)
-                && self.store.versions(&name, now)?.0 > Some(version)
+                && self.store.versions(&url, now)?.0 > Some(version)
             {
                 // News of an older change than the one held, whose writer may not have rung yet.
                 self.store.ring();
                 continue;
             }
-            self.store.purge(&Purge { selector: Selector::Url(name), ..purge.clone() }, now)?;
+            self.store.purge(&Purge { selector: Selector::Url(url), ..purge.clone() }, now)?;
         }
         Ok(())
     }
 
-    /// Each name that a rule would store `url` under, and whether one of them keys on the caller.
-    fn names_of(&self, url: &Url) -> Vec<(Url, bool)> {
-        let mut names: Vec<(Url, bool)> = Vec::new();
-        for (_, rule) in self.config.rules_for_url(url) {
-            let name = canonical_url(url, rule);
-            match names.iter_mut().find(|(known, _)| *known == name) {
-                _ if rule.mode == Mode::Bypass => {}
-                Some((_, is_keyed)) => *is_keyed |= rule.is_keyed_by_caller(),
-                None => names.push((name, rule.is_keyed_by_caller())),
+    /// Each name that a rule would store `url` under.
+    fn names_of(&self, url: &Url) -> Vec<Name> {
+        let mut names: Vec<Name> = Vec::new();
+        let rules = self.config.rules_for_url(url).into_iter().map(|(_, rule)| rule);
+        for rule in rules.filter(|rule| rule.mode != Mode::Bypass) {
+            let (url, is_keyed_by_caller) = (canonical_url(url, rule), rule.is_keyed_by_caller());
+            match names.iter_mut().find(|known| known.url == url) {
+                Some(known) => known.is_keyed_by_caller |= is_keyed_by_caller,
+                None => names.push(Name { url, is_keyed_by_caller }),
             }
         }
         names

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::Replicas;
 use crate::digest::Digest;
-use crate::url::{Url, split_target};
+use crate::url::{Url, split_before_query};
 
 pub const SHARD_HEADER: &str = "x-hotcache-shard";
 
@@ -25,7 +25,7 @@ pub fn choose(settings: &Replicas, user_id: Option<&[u8]>, rng: &mut fastrand::R
 
 /// `target` with the suffix of a `{path}...{n}` template between its path and its query.
 pub fn rewrite(template: &str, target: &[u8], replica: u16) -> Vec<u8> {
-    let (path, query) = target.split_at(split_target(target).0.len());
+    let (path, query) = split_before_query(target);
     let suffix = template.trim_start_matches("{path}").replace("{n}", &replica.to_string());
     [path, suffix.as_bytes(), query].concat()
 }

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use bstr::ByteSlice;
+
 use crate::digest::Parts;
 use crate::hot::replica::SHARD_HEADER;
 use crate::message::Headers;
@@ -10,7 +12,7 @@ use crate::semantics::conditional::NARROWING_FIELDS;
 use crate::semantics::demand::BOUND_HEADER;
 use crate::semantics::storable::is_hop_by_hop;
 use crate::store::{Meta, Rewrite};
-use crate::url::split_target;
+use crate::url::split_before_query;
 
 /// Whether a request field belongs to one exchange, so is neither compared nor replayed.
 fn is_incidental(name: &[u8]) -> bool {
@@ -40,6 +42,11 @@ pub fn lasting(headers: &Headers) -> impl Iterator<Item = (&[u8], &[u8])> {
     headers.iter().filter(|(name, _)| !is_incidental(name))
 }
 
+/// Another cache behind this one must keep to the caller's bound too, so these always go along.
+pub fn is_demand(name: &[u8]) -> bool {
+    name == BOUND_HEADER.as_bytes() || name == b"cache-control"
+}
+
 /// A short hash of a field's name.
 pub type NameHash = [u8; 4];
 
@@ -66,19 +73,16 @@ impl Trace {
     /// `None` if no GET could do what the request finally did.
     pub fn between(before: &Headers, after: &Headers) -> Option<Self> {
         let changed = |before: &[u8], after: &[u8]| (before != after).then(|| after.to_vec());
-        let split = |target| {
-            let path = split_target(target).0;
-            (path, target.get(path.len()..).unwrap_or_default())
-        };
-        let (old, new) = (split(before.get(":path")?), split(after.get(":path")?));
+        let (old_path, old_query) = split_before_query(before.get(":path")?);
+        let (new_path, new_query) = split_before_query(after.get(":path")?);
         let sets_own_timeout = before
             .iter()
             .any(|(name, _)| name.starts_with(b"x-envoy-") && name.ends_with(b"-timeout-ms"));
         let mut trace = Self {
             rewrite: Rewrite {
                 authority: changed(before.get(":authority")?, after.get(":authority")?),
-                path: changed(old.0, new.0),
-                query: changed(old.1, new.1),
+                path: changed(old_path, new_path),
+                query: changed(old_query, new_query),
                 edits: None,
             },
             timeout: after
@@ -108,16 +112,25 @@ impl Rewrite {
 
 /// `trigger` as a plain GET with only the fields that the entry's fill is known to have got through.
 pub fn plain_get(trigger: &Headers, meta: &Meta, seed: u64) -> Headers {
-    let gets_through = |name: &[u8]| {
-        // Another cache behind this one must keep to the caller's bound too.
-        let is_demand = name == BOUND_HEADER.as_bytes() || name == b"cache-control";
-        is_demand || meta.sent.contains(&name_hash(seed, name))
-    };
-    let target =
-        trigger.iter().filter(|(name, _)| matches!(*name, b":authority" | b":path" | b":scheme"));
-    let mut request = Headers::from_iter([(":method", "GET")]);
-    request.extend(target.chain(lasting(trigger).filter(|(name, _)| gets_through(name))));
-    request
+    let gets_through = |name: &[u8]| is_demand(name) || meta.sent.contains(&name_hash(seed, name));
+    get_with(trigger, lasting(trigger).filter(|(name, _)| gets_through(name)))
+}
+
+/// A GET for the URL of `request`, with only these fields.
+pub fn get_with<'a>(
+    request: &'a Headers,
+    fields: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+) -> Headers {
+    let url =
+        request.iter().filter(|(name, _)| matches!(*name, b":authority" | b":path" | b":scheme"));
+    let mut get = Headers::from_iter([(":method", "GET")]);
+    get.extend(url.chain(fields));
+    get
+}
+
+/// The SDK sends no other callout.
+pub fn is_text(request: &Headers) -> bool {
+    request.iter().all(|(_, value)| value.is_utf8())
 }
 
 /// Does to `request` what Envoy did to the fill. `set` is what [`Rewrite::edits`] names.
@@ -126,8 +139,7 @@ pub fn apply(mut request: Headers, rewrite: &Rewrite, set: &Headers) -> Headers 
         request.set(":authority", authority);
     }
     if rewrite.path.is_some() || rewrite.query.is_some() {
-        let target = request.get(":path").unwrap_or_default();
-        let (path, query) = target.split_at(split_target(target).0.len());
+        let (path, query) = split_before_query(request.get(":path").unwrap_or_default());
         let target =
             [rewrite.path.as_deref().unwrap_or(path), rewrite.query.as_deref().unwrap_or(query)];
         request.set(":path", target.concat());

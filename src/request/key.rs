@@ -5,52 +5,14 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::identify;
-use crate::config::{Glob, Mode, Rule, Source};
+use super::{Fingerprint, identify};
+use crate::config::{Glob, Rule};
 use crate::digest::{Digest, Parts};
 use crate::message::Headers;
 use crate::semantics::cache_status::Detail;
 use crate::semantics::vary::Codings;
 use crate::surroundings::Surroundings;
-use crate::url::{self, Url, parameters};
-
-/// Of everything in a rule that decides who shares an entry. Changing it leaves old entries behind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint([u8; 8]);
-
-impl Fingerprint {
-    pub fn of(rule: &Rule) -> Self {
-        let mut parts = Parts::default();
-        parts.push(<&str>::from(rule.audience()));
-        // Shadow fills are fetched with the cookies and parameters that a real fill drops.
-        parts.push([u8::from(rule.mode == Mode::Shadow), u8::from(rule.key.sort_query)]);
-        parts.push_optional(rule.key.generation.as_ref());
-        parts.push_optional(rule.version_header.as_ref());
-        parts.push_optional(rule.accept.as_ref());
-        parts.push_optional(rule.projection.as_ref().map(|projection| &projection.query));
-        parts.push_list(&rule.key.headers);
-        parts.push_list(&rule.credential_headers);
-        for globs in [
-            &rule.key.ignore_query,
-            &rule.key.cookies,
-            &rule.ignore_cookies,
-            &rule.strip_set_cookie,
-            &rule.credential_query,
-        ] {
-            parts.push_list(globs);
-        }
-        for Source { header, cookie, query, jwt_claim } in &rule.identity {
-            parts.push_optional(header.as_ref());
-            [cookie, query, jwt_claim].iter().for_each(|name| parts.push_optional(name.as_ref()));
-        }
-        // One URL can fall under two rules by its headers, and each has an audience of its own.
-        for (name, pattern) in &rule.matcher.headers {
-            parts.push(name);
-            parts.push(pattern);
-        }
-        Self(parts.digest().short().to_le_bytes())
-    }
-}
+use crate::url::{Url, parameters};
 
 /// A key has three layers, each a prefix of the next:
 ///
@@ -77,7 +39,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// `url` is canonical; `headers` have been through [`strip_ignored`].
+    /// `url` is canonical; `headers` have been through [`strip_ignored`](super::strip_ignored).
     pub fn new(
         url: Url,
         headers: &Headers,
@@ -278,63 +240,4 @@ fn push_caller_parts(
             .for_each(|found| push("query", found.name, found.value));
     }
     Ok(())
-}
-
-/// `url` as `rule` names it. Credentials are left out, so the result is fit to store and show.
-pub fn canonical_url(url: &Url, rule: &Rule) -> Url {
-    let key = &rule.key;
-    let may_change = key.sort_query
-        || !key.ignore_query.is_empty()
-        || !rule.credential_query.is_empty()
-        || rule.has_documents();
-    if !may_change || !url.as_bytes().contains(&b'?') {
-        return url.clone();
-    }
-    let is_dropped = |name| {
-        Glob::any_matches(&key.ignore_query, name)
-            || rule.is_credential_query(name)
-            || rule.is_document_query(url.path(), name)
-    };
-    let mut kept: Vec<_> =
-        parameters(url.target()).filter(|found| !is_dropped(found.name)).collect();
-    if key.sort_query {
-        // Stable, because the order of a repeated parameter's values means something.
-        kept.sort_by_key(|found| found.name);
-    }
-    url.with_target(&url::with_query(url.target(), kept.iter().map(|found| found.text)))
-}
-
-/// Makes a request into the one that fills: what is not keyed must not reach the origin, or it
-/// could shape a response that others get. Returns the fields it changed.
-pub fn strip_ignored(headers: &mut Headers, rule: &Rule) -> Vec<&'static str> {
-    let mut changed = Vec::new();
-    let ignored = &rule.key.ignore_query;
-    if !ignored.is_empty()
-        && let Some(target) = headers.get(":path")
-        && parameters(target).any(|found| Glob::any_matches(ignored, found.name))
-    {
-        let kept = parameters(target).filter(|found| !Glob::any_matches(ignored, found.name));
-        headers.set(":path", url::with_query(target, kept.map(|found| found.text)));
-        changed.push(":path");
-    }
-    let is_ignored = |name| {
-        Glob::any_matches(&rule.ignore_cookies, name) && !Glob::any_matches(&rule.key.cookies, name)
-    };
-    if !rule.ignore_cookies.is_empty() && headers.cookies().any(|(name, _)| is_ignored(name)) {
-        let kept = headers.cookies().filter(|(name, _)| !is_ignored(name));
-        let kept = kept.map(|(name, value)| match name {
-            b"" => value.to_vec(),
-            _ => [name, b"=", value].concat(),
-        });
-        match bstr::join("; ", kept) {
-            none if none.is_empty() => headers.remove("cookie"),
-            cookies => headers.set("cookie", cookies),
-        }
-        changed.push("cookie");
-    }
-    if let Some(accept) = &rule.accept {
-        headers.set("accept", accept);
-        changed.push("accept");
-    }
-    changed
 }

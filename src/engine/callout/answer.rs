@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::{Pending, Replay};
 use crate::engine::request::Request;
 use crate::engine::{CalloutId, CalloutResult, Engine, Stream};
-use crate::message::{Headers, Response};
+use crate::message::Response;
 use crate::origin::carry_over::{self, Dressed};
 use crate::semantics::cache_control::Directives;
 use crate::semantics::cache_status::{CacheStatus, Detail};
@@ -19,31 +19,8 @@ impl<M: SharedMemory> Engine<M> {
         let was_sent = !matches!(result, CalloutResult::NotSent);
         if let Some(call) = self.documents.batches.calls.remove(&id) {
             self.take_item(call, result, clocks);
-        } else if let Some(mut pending) = self.callouts.pending.remove(&id) {
-            self.callouts.refreshes -= usize::from(!pending.has_client);
-            let is_refresh = !pending.has_client;
-            pending.has_client &=
-                matches!(self.streams.get(&pending.fetch.request.stream), Some(Stream::Calling));
-            let will_do =
-                self.judge_detour(pending.detour.as_ref(), &pending.fetch, &result, clocks.now);
-            match result {
-                _ if !will_do => self.go_direct(pending, is_refresh, clocks.now),
-                CalloutResult::Answered { headers, body } => {
-                    self.take_answer(pending, &headers, body, clocks)
-                }
-                CalloutResult::Broken => {
-                    let headers =
-                        Headers::from_iter([(":status", "502"), ("content-type", "text/plain")]);
-                    self.take_answer(
-                        pending,
-                        &headers,
-                        "the origin's answer broke off\n".into(),
-                        clocks,
-                    );
-                }
-                CalloutResult::TooLarge => self.drop_entry(pending, Detail::TooLarge, clocks.now),
-                CalloutResult::NotSent => self.distrust(pending, clocks.now),
-            }
+        } else if let Some(pending) = self.callouts.pending.remove(&id) {
+            self.take_result(pending, result, clocks);
         } else {
             self.take_tier_reply(id, result, clocks);
         }
@@ -52,6 +29,25 @@ impl<M: SharedMemory> Engine<M> {
             true => self.do_chores(clocks.now),
             false => self.schedule_chores(),
         }
+    }
+
+    fn take_result(&mut self, mut pending: Pending, result: CalloutResult, clocks: Clocks) {
+        let (now, is_refresh) = (clocks.now, !pending.has_client);
+        self.callouts.refreshes -= usize::from(is_refresh);
+        pending.has_client &=
+            matches!(self.streams.get(&pending.fetch.request.stream), Some(Stream::Calling));
+        if !self.judge_detour(pending.detour.as_ref(), &pending.fetch, &result, now) {
+            return self.go_direct(pending, is_refresh, now);
+        }
+        let response = match result {
+            CalloutResult::Answered { headers, body } => {
+                Response { status: headers.status().unwrap_or(502), headers, body }
+            }
+            CalloutResult::Broken => Response::text(502, "the origin's answer broke off"),
+            CalloutResult::TooLarge => return self.drop_entry(pending, Detail::TooLarge, now),
+            CalloutResult::NotSent => return self.distrust(pending, now),
+        };
+        self.take_answer(pending, response, clocks);
     }
 
     /// A replica has failed a fetch, so the plain key is asked.
@@ -64,17 +60,10 @@ impl<M: SharedMemory> Engine<M> {
         }
     }
 
-    fn take_answer(
-        &mut self,
-        mut pending: Pending,
-        headers: &Headers,
-        body: Bytes,
-        clocks: Clocks,
-    ) {
-        let (now, status) = (clocks.now, headers.status().unwrap_or(502));
+    fn take_answer(&mut self, pending: Pending, response: Response, clocks: Clocks) {
+        let (now, status) = (clocks.now, response.status);
         let Some(held) = pending.fetch.held.clone() else {
             // Only a replica is asked for what is not held.
-            let response = Response { status, headers: headers.clone(), body };
             return self.conclude_detour(*pending.fetch, response, pending.has_client, clocks);
         };
         let (stored, request) = (&held.entry.response, pending.fetch.request.clone());
@@ -84,56 +73,48 @@ impl<M: SharedMemory> Engine<M> {
         }
         self.observe(&pending.fetch, status, now);
         if is_origin_failure(status) {
-            let stand_in = pending.has_client.then(|| self.stand_in(&pending.fetch, status, now));
-            self.fail(&mut pending.fetch, status, headers, clocks);
-            if let Some(stand_in) = stand_in {
-                let (response, explained) = stand_in.unwrap_or_else(|| {
-                    let error = Response { status, headers: storable::kept_fields(headers), body };
-                    (
-                        error,
-                        CacheStatus::forwarded(pending.fetch.reason).because(Detail::OriginError),
-                    )
-                });
-                self.reply(&request, response, explained);
-            }
-            return;
+            return self.take_failure(pending, response, clocks);
         }
+        let Response { mut headers, body, .. } = response;
         let is_not_modified = status == 304 && conditional::has_validators(stored);
         let is_other = match is_not_modified {
-            true => !conditional::confirms(headers, &stored.headers),
+            true => !conditional::confirms(&headers, &stored.headers),
             false => status != stored.status,
         };
         if is_other {
             return self.drop_entry(pending, Detail::Status, now);
         }
         let habit = self.habits.of(request.key.route);
-        let refusal = storable::check(
-            stored.status,
-            headers,
-            &Directives::of_response(headers),
-            &request.rule,
-        );
+        let directives = Directives::of_response(&headers);
+        let refusal = storable::check(stored.status, &headers, &directives, &request.rule);
         if let Err(detail @ (Detail::NoStore | Detail::Private)) = refusal
             && !habit.is_some_and(|habit| habit.adds(b"cache-control"))
         {
             return self.drop_entry(pending, detail, now);
         }
-        let mut answer = headers.clone();
         if refusal.is_ok() {
             // All that are left are the rule's `strip_set_cookie`, which only a client should get.
-            answer.retain(|name, _| name != b"set-cookie" || pending.has_client);
+            headers.retain(|name, _| name != b"set-cookie" || pending.has_client);
         }
         let version_header = request.rule.version_header.as_ref().map(|name| name.as_bytes());
-        match carry_over::dress(&stored.headers, &answer, is_not_modified, habit, version_header) {
-            Some(dressed) => self.accept(
-                pending,
-                &request,
-                dressed,
-                (!is_not_modified).then_some((status, body)),
-                clocks,
-            ),
+        let content = (!is_not_modified).then_some((status, body));
+        match carry_over::dress(&stored.headers, &headers, is_not_modified, habit, version_header) {
+            Some(dressed) => self.accept(pending, &request, dressed, content, clocks),
             None => self.distrust_entry(pending, now),
         }
+    }
+
+    /// The held entry stays. A client gets it if that is allowed, and else the origin's error.
+    fn take_failure(&mut self, pending: Pending, error: Response, clocks: Clocks) {
+        let Pending { mut fetch, has_client, .. } = pending;
+        let stand_in = has_client.then(|| self.stand_in(&fetch, error.status, clocks.now));
+        self.fail(&mut fetch, error.status, &error.headers, clocks);
+        let Some(stand_in) = stand_in else { return };
+        let (response, explained) = stand_in.unwrap_or_else(|| {
+            let explained = CacheStatus::forwarded(fetch.reason).because(Detail::OriginError);
+            (Response { headers: storable::kept_fields(&error.headers), ..error }, explained)
+        });
+        self.reply(&fetch.request, response, explained);
     }
 
     /// `content` is `None` for a 304.

@@ -7,7 +7,6 @@ mod answer;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use bstr::ByteSlice;
 use bytes::Bytes;
 
 use super::detour::Detour;
@@ -53,11 +52,6 @@ pub(super) struct Replay {
     timeout: Option<Duration>,
 }
 
-/// The SDK takes nothing else.
-fn is_text(request: &Headers) -> bool {
-    request.iter().all(|(_, value)| value.is_utf8())
-}
-
 impl Callouts {
     /// Queues a callout for the next root callback.
     pub fn queue(&mut self, callout: impl FnOnce(CalloutId) -> Callout) -> CalloutId {
@@ -82,7 +76,8 @@ impl<M: SharedMemory> Engine<M> {
             && request.rule.audience() != Audience::User
             // Envoy sets `x-envoy-internal` on every callout.
             && !meta.selector.fields.iter().any(|field| field.starts_with(b"x-envoy-"))
-            && self.trust.is_current(route, meta, now) && self.trust.takes_callouts(route, now)
+            && self.trust.is_current(route, meta, now)
+            && self.trust.takes_callouts(route, now)
             && self.callouts.pending.len() < MAX_CALLOUTS
     }
 
@@ -94,7 +89,7 @@ impl<M: SharedMemory> Engine<M> {
         replay.outbound.extend(conditional::validators(&held.entry.response));
         // A field that the route strips still tells variants apart, but only in a real request.
         let is_same_variant = held.entry.meta.selector.matches(&replay.plain, request.key.codings);
-        (is_same_variant && is_text(&replay.outbound)).then_some(replay)
+        (is_same_variant && replay::is_text(&replay.outbound)).then_some(replay)
     }
 
     /// `request`, changed as Envoy changed the one that `meta` was traced from.
@@ -125,7 +120,7 @@ impl<M: SharedMemory> Engine<M> {
             replay::scatter(&mut outbound, request.key.family().short());
         }
         let has_room = self.callouts.pending.len() < MAX_CALLOUTS;
-        (has_room && is_text(&outbound)).then_some(Replay { plain, outbound, timeout })
+        (has_room && replay::is_text(&outbound)).then_some(Replay { plain, outbound, timeout })
     }
 
     pub(super) fn has_room_to_refresh(&self) -> bool {

@@ -1,8 +1,6 @@
 //! Works out how a batch's items can be fetched: on the course that the config states, on one that
 //! real requests have shown, or not by callout at all.
 
-use bstr::ByteSlice;
-
 use crate::config::Upstream;
 use crate::engine::fetch::Fetch;
 use crate::engine::request::Request;
@@ -15,7 +13,6 @@ use crate::origin::{agreement, replay};
 use crate::projection::Template;
 use crate::request::{Key, caller};
 use crate::semantics::conditional;
-use crate::semantics::demand::BOUND_HEADER;
 use crate::store::{Rewrite, SharedMemory, Store};
 use crate::surroundings::Known;
 use crate::url::split_target;
@@ -141,15 +138,13 @@ impl Way {
                 Recipe { cluster, path, authority, set, is_stated: false, sent, untried }
             }
         };
-        // The SDK takes only text.
-        let is_text = recipe.sent.iter().all(|(_, value)| value.is_utf8());
-        if is_text { Self::Callouts(recipe.into()) } else { Self::Closed }
+        if replay::is_text(&recipe.sent) { Self::Callouts(recipe.into()) } else { Self::Closed }
     }
 }
 
 /// The cache sets or obeys these request headers itself.
 fn is_the_caches(name: &[u8]) -> bool {
-    matches!(name, b"accept-encoding" | b"cache-control") || name == BOUND_HEADER.as_bytes()
+    name == b"accept-encoding" || replay::is_demand(name)
 }
 
 /// Whether any of these headers is a credential, keyed or pinned, so cannot be left out.
@@ -195,13 +190,7 @@ impl Recipe {
             query: None,
             edits: course.as_ref().and_then(|course| course.edits),
         };
-        let mut plain = Headers::from_iter([(":method", "GET")]);
-        plain.extend(
-            headers
-                .iter()
-                .filter(|(name, _)| matches!(*name, b":authority" | b":path" | b":scheme")),
-        );
-        plain.extend(self.sent.iter());
+        let plain = replay::get_with(headers, self.sent.iter());
         let mut outbound = replay::apply(plain, &rewrite, &self.set);
         outbound.extend(
             fetch.held.iter().flat_map(|held| conditional::validators(&held.entry.response)),
