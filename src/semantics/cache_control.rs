@@ -36,16 +36,12 @@ pub struct Directives {
 impl Directives {
     pub fn of_request(headers: &Headers) -> Self {
         let mut directives = Self::default();
-        for member in headers.list("cache-control") {
-            // `max-age=60; private` and `no-store no-cache` are slips, but ignoring them would leak.
-            let is_quoted = member.contains(&b'"');
-            for directive in member.split(|byte| matches!(byte, b';' | b' ') && !is_quoted) {
-                let (name, argument) = match directive.split_once_str("=") {
-                    Some((name, argument)) => (name, Some(seconds(argument).unwrap_or_default())),
-                    None => (directive, None),
-                };
-                directives.add(&name.trim_ascii().to_ascii_lowercase(), argument);
-            }
+        for directive in headers.list("cache-control").flat_map(directives_in) {
+            let (name, argument) = match directive.split_once_str("=") {
+                Some((name, argument)) => (name, Some(seconds(argument).unwrap_or_default())),
+                None => (directive, None),
+            };
+            directives.add(&name.trim_ascii().to_ascii_lowercase(), argument);
         }
         directives
     }
@@ -117,6 +113,16 @@ impl Directives {
             _ => {}
         }
     }
+}
+
+/// `max-age=60; private` and `no-store no-cache` are slips, but ignoring half of one would leak.
+fn directives_in(member: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let separators: &[u8] = match member {
+        _ if member.contains(&b'"') => b"",
+        _ if member.windows(2).any(|pair| pair == b" =") => b";",
+        _ => b"; ",
+    };
+    member.split(|byte| separators.contains(byte))
 }
 
 /// delta-seconds (RFC 9111 §1.2.2), quoted or not.

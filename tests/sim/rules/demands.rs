@@ -106,3 +106,11 @@ fn a_bound_near_the_largest_duration_is_refused() {
         Proxy::with_rule("").get("/", &["x-staleness-bound: 18446744073709551615s 1000ms"]);
     assert_eq!(answer.status, 400);
 }
+
+#[test]
+fn a_space_before_its_argument_does_not_make_max_stale_unlimited() {
+    let mut proxy = Proxy::with_rule("");
+    proxy.get("/", &[]);
+    proxy.wait(100);
+    assert!(!proxy.get("/", &["cache-control: max-stale =10"]).is_hit());
+}
