@@ -56,7 +56,7 @@ impl<M: SharedMemory> Engine<M> {
                 && self.store.versions(&url, now)?.0 > Some(version)
             {
                 // News of an older change than the one held, whose writer may not have rung yet.
-                self.store.ring();
+                self.store.ring(&url);
                 continue;
             }
             self.store.purge(&Purge { selector: Selector::Url(url), ..purge.clone() }, now)?;

@@ -167,11 +167,8 @@ impl<M: SharedMemory> Engine<M> {
         let totals = shared.update(Table::Gauges, 0, |stores: &mut BTreeMap<u64, Readings>| {
             stores.retain(|_, readings| readings.until > now);
             stores.insert(shared.id(), Readings { values, until: now + GAUGE_MEMORY });
-            let add = |sum: [u64; 5], readings: &Readings| {
-                let mut more = readings.values.into_iter();
-                sum.map(|total| total + more.next().unwrap_or(0))
-            };
-            stores.values().fold([0; GAUGES.len()], add)
+            let total = |gauge| stores.values().filter_map(|store| store.values.get(gauge)).sum();
+            std::array::from_fn::<u64, { GAUGES.len() }, _>(total)
         })?;
         let gauges = GAUGES.into_iter().zip(totals);
         self.actions.extend(gauges.map(|(metric, value)| Action::Measure {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::bells::BELLS;
 use super::ledger::WorkerClaim;
-use super::shared::signed;
+use super::shared::{KEY_COST, signed};
 use super::{Held, SharedMemory, Store, StoreError};
 use crate::config::{Config, Rule};
 use crate::digest::Digest;
@@ -104,6 +105,12 @@ impl<M: SharedMemory> Store<M> {
         Usage { used: self.entry_bytes(|found| self.budget.current(found) == partition), limit }
     }
 
+    /// Whether any partition could soon be evicting.
+    pub(super) fn is_filling_up(&self) -> bool {
+        let mut usages = self.budget.partitions().into_iter().map(|found| self.usage_of(found));
+        usages.any(|usage| usage.used > usage.limit - usage.limit / 4)
+    }
+
     fn entry_bytes(&self, counts: impl Fn(Partition) -> bool) -> i64 {
         let rows = self.ledger.seen.holdings.bytes.iter().chain(&self.ledger.unreported.bytes);
         rows.filter(|(partition, _)| counts(*partition)).map(|(_, bytes)| bytes).sum()
@@ -116,6 +123,7 @@ impl<M: SharedMemory> Store<M> {
             + self.shared.growth()
             + claims
             + i64::from(self.layout.buckets) * FLIGHT_ALLOWANCE
+            + i64::from(BELLS) * KEY_COST
     }
 
     /// Asks for room to hold `bytes` of an unfinished fill. Pair it with [`Store::release`].

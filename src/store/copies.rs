@@ -6,7 +6,8 @@ use foldhash::fast::FixedState;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 use quick_cache::{Equivalent, Weighter};
 
-use super::{Cas, Held, Sighting};
+use super::bells::Heard;
+use super::{Held, Sighting};
 use crate::request::Key;
 
 /// The table's own cost for each copy.
@@ -16,8 +17,8 @@ const COPY_OVERHEAD: usize = 256;
 pub(super) struct HotCopy {
     pub held: Rc<Held>,
     pub sighting: Sighting,
-    /// The ledger's bell as it stood when the bucket last confirmed this copy.
-    pub confirmed_at: Cas,
+    /// Just before the bucket last confirmed this copy.
+    pub heard: Heard,
 }
 
 /// Keyed by the whole key, not its digest, so a hot hit hashes nothing slowly.
@@ -64,8 +65,8 @@ impl Copies {
         self.0.insert(OwnedKey(key.as_bytes().into(), key.codings.0), copy);
     }
 
-    pub fn has_room_for(&self, held: &Held) -> bool {
-        self.0.weight() + held.entry.weight() as u64 <= self.0.capacity()
+    pub fn has_room(&self) -> bool {
+        self.0.weight() < self.0.capacity() / 8 * 7
     }
 
     pub fn remove(&mut self, key: &Key) {

@@ -1,7 +1,5 @@
-//! The one record that every write changes.
-//!
-//! A writer then rings the *bell*, an empty value of which only the version matters. Reading that
-//! tells a lookup whether anything changed, at a third of the cost of reading any bytes.
+//! The one record that every write changes. It has a [bell](super::bells) of its own, so that a
+//! lookup reads it only when it has changed.
 
 use std::time::Duration;
 
@@ -86,14 +84,14 @@ impl LedgerView {
 }
 
 impl<M: SharedMemory> Store<M> {
-    /// Catches up with every write that has been acknowledged, and returns the bell.
-    pub(super) fn read_ledger(&mut self) -> Result<Cas, StoreError> {
-        let (_, bell) = self.shared.get(Table::Ledger, BELL);
+    /// Catches up with every write that has been acknowledged.
+    pub(super) fn read_ledger(&mut self) -> Result<(), StoreError> {
+        let bell = self.shared.version(Table::Ledger, BELL);
         if self.ledger.bell != Some(bell) {
             self.load_ledger()?;
             self.ledger.bell = Some(bell);
         }
-        Ok(bell)
+        Ok(())
     }
 
     fn load_ledger(&mut self) -> Result<Cas, StoreError> {
@@ -106,8 +104,7 @@ impl<M: SharedMemory> Store<M> {
         Ok(cas)
     }
 
-    /// Reports what this worker changed, along with `edit`. Other workers' hot copies then go back
-    /// to their buckets before they answer again.
+    /// Reports what this worker changed, along with `edit`.
     pub(super) fn write_ledger<R>(
         &mut self,
         mut edit: impl FnMut(&mut Ledger) -> R,
@@ -128,7 +125,7 @@ impl<M: SharedMemory> Store<M> {
             let result = edit(&mut next);
             if self.shared.set(Table::Ledger, LEDGER, &encode(&next, Vec::with_capacity(256))?, cas)
             {
-                self.ring();
+                self.shared.bump(Table::Ledger, BELL);
                 self.shared.grow(-growth);
                 self.ledger.unreported = Holdings::default();
                 self.ledger.seen = next;
@@ -136,11 +133,6 @@ impl<M: SharedMemory> Store<M> {
             }
         }
         Err(StoreError::Contended)
-    }
-
-    /// Sends every worker's hot copies back to their buckets.
-    pub fn ring(&self) {
-        self.shared.set(Table::Ledger, BELL, &[], Cas::ANY);
     }
 
     /// A worker can go at any time, with its config, and what it has not reported is wrong for good.
@@ -167,7 +159,9 @@ impl<M: SharedMemory> Store<M> {
             routes.retain(|&(found, until)| found != route && until > now);
             routes.insert(0, (route, now + SUSPENSION));
             routes.truncate(MAX_SUSPENDED_ROUTES);
-        })
+        })?;
+        self.ring_all();
+        Ok(())
     }
 
     /// As of the latest lookup.

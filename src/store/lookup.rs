@@ -120,28 +120,27 @@ impl<M: SharedMemory> Store<M> {
         request: &Headers,
         now: Instant,
     ) -> Result<Lookup, StoreError> {
-        let bell = self.read_ledger()?;
         let copy = self.copies.get(key);
         if let Some(copy) = copy
-            && copy.confirmed_at == bell
+            && !self.has_rung_since(copy.heard)
             && copy.held.entry.meta.selector.matches(request, key.codings)
         {
             return Ok(Lookup { held: Some(copy.held.clone()), sighting: copy.sighting });
         }
         let known = copy.map(|copy| copy.held.clone());
+        let will_copy = known.is_some() || self.copies.has_room() || self.rng.u8(..COPY_ODDS) == 0;
+        // Before the ledger, because a purge rings after it.
+        let heard = will_copy.then(|| self.listen(&key.url));
+        self.read_ledger()?;
         for _ in 0..MAX_LOOKS {
             let Some(lookup) = self.search(key, request, known.as_deref(), now)? else {
                 self.report_changes()?;
                 continue;
             };
-            match &lookup.held {
-                Some(held)
-                    if known.is_some()
-                        || self.copies.has_room_for(held)
-                        || self.rng.u8(..COPY_ODDS) == 0 =>
-                {
+            match lookup.held.as_ref().zip(heard) {
+                Some((held, heard)) => {
                     let (held, sighting) = (held.clone(), lookup.sighting);
-                    self.copies.insert(key, HotCopy { held, sighting, confirmed_at: bell });
+                    self.copies.insert(key, HotCopy { held, sighting, heard });
                 }
                 None if known.is_some() && !lookup.sighting.has_variants => self.copies.remove(key),
                 _ => {}

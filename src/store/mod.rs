@@ -3,8 +3,9 @@
 //! Shared data offers get and compare-and-set on whole values, and never frees a key. So the
 //! store uses a fixed set of keys:
 //!
-//! - The [`ledger`] counts bytes and purges. Every write ends by changing it, so a worker that
-//!   finds it unchanged knows that its hot [`copies`] are current.
+//! - The [`ledger`] counts bytes and purges.
+//! - Every write ends by ringing one of the [`bells`], which tell a worker whether its hot
+//!   [`copies`] are current.
 //! - Each [`bucket`] indexes the entries whose URL hashes to it, and the [`flights`] fetching them.
 //! - Each entry sits in a slot of its bucket. A slot is claimed before a bucket lists it and
 //!   emptied after, so a listed entry is always whole.
@@ -13,6 +14,7 @@
 //!
 //! No worker ever holds a lock, so one that dies blocks nobody.
 
+mod bells;
 mod bucket;
 mod budget;
 mod copies;
@@ -25,6 +27,7 @@ mod packing;
 mod purge;
 mod shared;
 mod slot;
+mod touches;
 mod upkeep;
 mod versions;
 mod write;
@@ -46,7 +49,8 @@ pub use self::lookup::{Held, Lookup, Prepared, Sighting};
 use self::packing::Packer;
 pub use self::purge::{Purge, Selector, Strength};
 pub use self::shared::{Cas, Shared, SharedMemory, StoreError, Table};
-use self::upkeep::Upkeep;
+use self::touches::Touches;
+use self::upkeep::Sweep;
 pub use self::write::{Placement, Refusal, Stored};
 use crate::digest::Digest;
 
@@ -68,7 +72,8 @@ pub struct Store<M> {
     copies: Copies,
     eviction: Eviction,
     packer: Packer,
-    upkeep: Upkeep,
+    touches: Touches,
+    sweep: Sweep,
     rng: fastrand::Rng,
 }
 
@@ -123,7 +128,8 @@ impl<M: SharedMemory> Store<M> {
             copies: Copies::new(rng.u64(..)),
             eviction: Eviction::new(rng.u32(..layout.buckets)),
             packer: Packer::default(),
-            upkeep: Upkeep::new(rng.u32(..layout.buckets)),
+            touches: Touches::default(),
+            sweep: Sweep::new(rng.u32(..layout.buckets)),
             budget,
             rng,
         })

@@ -15,9 +15,12 @@ const DICTIONARY_LEN: usize = 24 << 10;
 const SAMPLE_LEN: usize = 4 << 10;
 /// Below this, the dictionaries would cost more than they save.
 const MIN_MEMORY_FOR_DICTIONARIES: u64 = 4 << 20;
-/// Larger entries get the fastest level, and the largest none, so that no callback runs long.
-const MAX_THOROUGH_LEN: usize = 64 << 10;
+/// A dictionary does little for anything longer.
+const MAX_LEN_FOR_DICTIONARY: usize = 64 << 10;
 const MAX_PACKED_LEN: usize = 320 << 10;
+/// The longest payload for each level of deflate, so that none takes much over a millisecond.
+const LEVELS: [(usize, u32); 4] =
+    [(16 << 10, 6), (64 << 10, 4), (160 << 10, 2), (MAX_PACKED_LEN, 1)];
 /// Setting deflate up takes longer than a whole miss, which a smaller entry could not repay.
 const MIN_PACKED_LEN: usize = 512;
 
@@ -50,8 +53,7 @@ impl From<Packing> for u16 {
 
 #[derive(Default)]
 pub(super) struct Packer {
-    thorough: Option<Compress>,
-    fast: Option<Compress>,
+    deflater: Option<Compress>,
     inflater: Option<Decompress>,
     groups: [Group; GROUPS],
 }
@@ -77,16 +79,16 @@ impl<M: SharedMemory> Store<M> {
         payload: &[u8],
         mut out: Vec<u8>,
     ) -> Option<(Packing, Vec<u8>)> {
-        if payload.len() > MAX_PACKED_LEN || !may_pay(entry) {
+        let (_, level) = LEVELS.into_iter().find(|&(longest, _)| payload.len() <= longest)?;
+        if !may_pay(entry) {
             return None;
         }
-        let is_small = payload.len() <= MAX_THOROUGH_LEN;
-        let group = self.group_of(entry).filter(|&group| is_small && self.train(group, payload));
-        let Packer { thorough, fast, groups, .. } = &mut self.packer;
-        let (deflater, level) = if is_small { (thorough, 6) } else { (fast, 1) };
-        let deflater =
-            deflater.get_or_insert_with(|| Compress::new(Compression::new(level), false));
+        let is_short = payload.len() <= MAX_LEN_FOR_DICTIONARY;
+        let group = self.group_of(entry).filter(|&group| is_short && self.train(group, payload));
+        let Packer { deflater, groups, .. } = &mut self.packer;
+        let deflater = deflater.get_or_insert_with(|| Compress::new(Compression::default(), false));
         deflater.reset();
+        deflater.set_level(Compression::new(level)).ok()?;
         if let Some(group) = group {
             deflater.set_dictionary(&groups.get(usize::from(group))?.dictionary).ok()?;
         }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::bucket::Record;
 use super::ledger::Ledger;
-use super::upkeep::{News, Touch};
 use super::{Meta, SharedMemory, Store, StoreError, Table};
 use crate::semantics::tags::Tag;
 use crate::time::Instant;
@@ -119,7 +118,12 @@ impl<M: SharedMemory> Store<M> {
                 Kind::Prefix => ledger.prefix_epoch = ledger.epoch,
                 Kind::Tag | Kind::Group => ledger.tag_epoch = ledger.epoch,
             }
-        })
+        })?;
+        match &purge.selector {
+            Selector::Url(url) => self.ring(url),
+            _ => self.ring_all(),
+        }
+        Ok(())
     }
 
     fn mark_hash(&self, kind: Kind, name: &[u8]) -> u64 {
@@ -160,12 +164,7 @@ impl<M: SharedMemory> Store<M> {
             Some(Strength::Hard) => drop(self.unlist(record, |_| true, now)?),
             None if record.checked < epoch => {
                 record.checked = epoch;
-                let bucket = self.layout.index(record.family);
-                self.queue_touch(Touch {
-                    bucket,
-                    stamp: record.stamp,
-                    news: News::Checked { epoch },
-                });
+                self.note_checked(record);
             }
             _ => {}
         }

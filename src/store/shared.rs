@@ -58,6 +58,7 @@ pub enum Table {
     Agreements = 9,
     /// Belongs to the process, not to one store.
     Gauges = 10,
+    Bells = 11,
     Tiers = 20,
     Courses = 30,
 }
@@ -97,6 +98,15 @@ impl<M: SharedMemory> Shared<M> {
             self.grow(KEY_COST);
         }
         is_written
+    }
+
+    /// The version of an empty value that is kept for nothing else.
+    pub(super) fn version(&self, table: Table, index: u32) -> Cas {
+        self.get(table, index).1
+    }
+
+    pub(super) fn bump(&self, table: Table, index: u32) {
+        self.set(table, index, &[], Cas::ANY);
     }
 
     pub fn read<T: DeserializeOwned + Default>(

@@ -9,6 +9,7 @@ use super::{Entry, Held, Meta, Partition, SharedMemory, Store, StoreError};
 use crate::digest::Parts;
 use crate::request::Key;
 use crate::time::Instant;
+use crate::url::Url;
 
 /// For one URL and set of keyed parts, over all routes, schemes, origins and `Vary` values.
 const MAX_VARIANTS: usize = 32;
@@ -82,8 +83,14 @@ impl<M: SharedMemory> Store<M> {
             Err(error) => Err(error.into()),
         }
         .and_then(|slot| self.list(key, Record { slot, ..record }, &placement, now));
-        self.write_ledger(|_| ())?;
+        self.publish(&key.url)?;
         listed
+    }
+
+    /// Ends a write to `url`. A refused one rings too, since the write that beat it may not have yet.
+    fn publish(&mut self, url: &Url) -> Result<(), StoreError> {
+        self.ring(url);
+        self.report_changes()
     }
 
     fn new_record(
@@ -210,7 +217,7 @@ impl<M: SharedMemory> Store<M> {
         edit(&mut entry.meta);
         let (stamp, is_packed) = (self.rng.u32(..), old.has(Record::PACKED));
         self.rewrite(&old, &entry, stamp, is_packed, |record| record.set_journey(journey))?;
-        self.write_ledger(|_| ())
+        self.publish(&entry.meta.url)
     }
 
     /// Moves an entry to a new slot, keeping its record. Does nothing if it has gone.
@@ -246,7 +253,7 @@ impl<M: SharedMemory> Store<M> {
     /// Removes an entry that the origin no longer stands behind.
     pub fn remove(&mut self, held: &Held, now: Instant) -> Result<(), StoreError> {
         self.unlist(&held.record, |_| true, now)?;
-        self.write_ledger(|_| ())
+        self.publish(&held.entry.meta.url)
     }
 
     /// Whether `record` was still listed, met `condition`, and is now gone.

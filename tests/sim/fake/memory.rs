@@ -30,6 +30,7 @@ struct Contents {
     last_cas: u32,
     bytes: usize,
     conflicts: u64,
+    reads: u64,
     defect: Option<Defect>,
 }
 
@@ -63,6 +64,10 @@ impl Memory {
         self.contents.borrow().conflicts
     }
 
+    pub fn reads(&self) -> u64 {
+        self.contents.borrow().reads
+    }
+
     /// Each key that holds something, and its value.
     pub fn records(&self) -> Vec<([u8; 16], Vec<u8>)> {
         let contents = self.contents.borrow();
@@ -82,6 +87,7 @@ impl Memory {
 impl SharedMemory for Memory {
     fn get(&self, key: &[u8]) -> (Vec<u8>, Cas) {
         self.yield_to_others();
+        self.contents.borrow_mut().reads += 1;
         let found = self.contents.borrow().values.get(&number(key)).cloned();
         found.unwrap_or((Vec::new(), Cas::ABSENT))
     }

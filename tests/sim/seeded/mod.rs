@@ -68,6 +68,11 @@ fn a_fence_that_loses_its_marks_is_caught() {
 }
 
 #[test]
+fn hot_copies_that_hear_no_bell_are_caught() {
+    assert!(is_caught(Defect::LosesWritesTo(Table::Bells), Promise::HardPurgeIsFinal));
+}
+
+#[test]
 fn a_store_that_forgets_versions_is_caught() {
     assert!(is_caught(Defect::LosesWritesTo(Table::Versions), Promise::VersionsOnlyRise));
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use hotcache::message::Response;
+use hotcache::store::Table;
 
 use crate::fake::{Fields, Proxy, noise, response};
 use crate::test;
@@ -101,6 +102,25 @@ fn a_smaller_budget_applies_to_what_is_held() {
     proxy.push_config("memory: 1MiB");
     proxy.tick();
     assert!((MIB / 2..=MIB).contains(&proxy.memory.bytes()), "{}", proxy.memory.bytes());
+}
+
+#[test]
+fn text_of_every_length_comes_back_whole_from_compression() {
+    let text = |len: usize| -> String {
+        (0..).flat_map(|n| [' ', char::from(b'a' + (n * n % 23_u64) as u8)]).take(len).collect()
+    };
+    let lengths = [600, 20 << 10, 100 << 10, 300 << 10, 400 << 10];
+    let mut proxy = Proxy::new("memory: 8MiB");
+    proxy.origin = object(64 << 10);
+    read(&mut proxy, "/filler/", 150);
+    for len in lengths.repeat(2) {
+        let path = format!("/{len}/{}", proxy.asked.len());
+        proxy.fill(&path, response(200, &["cache-control: max-age=60"], text(len)));
+        let answer = proxy.get(&path, &[]);
+        assert!(answer.is_hit() && answer.body == text(len), "{len}: {}", answer.outcome());
+    }
+    let slots = proxy.memory.records_in(Table::Slot);
+    assert_eq!(slots.iter().filter(|(_, slot)| slot.len() > 90 << 10).count(), 2, "the longest");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The store at its limits, and the bytes that it leaves in shared data.
 
+mod copies;
 mod corruption;
 mod eviction;
 mod format;
