@@ -64,7 +64,9 @@ impl Catalog {
             Self::Noise(_) => "application/octet-stream",
             Self::Json(_) => "application/json",
         };
-        cacheable(self.body(id), content_type, lifetime).header("etag", format!("\"{id:016x}\""))
+        // Entries of one exact size would replace each other without changing the cache's books.
+        let etag = format!("\"{id:0width$x}\"", width = 12 + id % 9);
+        cacheable(self.body(id), content_type, lifetime).header("etag", etag)
     }
 
     /// An origin that answers at once.

@@ -166,6 +166,12 @@ impl Cost {
             .from(format_args!("{self} against {baseline}"))
     }
 
+    /// A row for a ratio that has no target.
+    pub fn against(&self, baseline: &Self, measure: impl Into<String>) -> Row {
+        let ratio = self.relative_to(baseline);
+        Row::note(measure, format!("{ratio:.2}× ({self} against {baseline})"))
+    }
+
     fn ensure_as_expected(&self) -> Result<()> {
         let requests: usize = self.slices.iter().map(|slice| slice.requests).sum();
         let unexpected: usize = self.slices.iter().map(|slice| slice.unexpected).sum();

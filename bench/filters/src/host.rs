@@ -39,11 +39,9 @@ fn returned(call: impl FnOnce(*mut *mut u8, *mut usize) -> u32) -> Vec<u8> {
     unsafe { Vec::from_raw_parts(data, size, size) }
 }
 
-pub fn request_headers() -> Vec<u8> {
+pub fn headers(map: MapType) -> Vec<u8> {
     // SAFETY: both pointers are to live locals of `returned`.
-    returned(|data, size| unsafe {
-        proxy_get_header_map_pairs(MapType::HttpRequestHeaders, data, size)
-    })
+    returned(|data, size| unsafe { proxy_get_header_map_pairs(map, data, size) })
 }
 
 pub fn response_headers_size() -> usize {

@@ -17,11 +17,12 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
         Contender::start(subject, catalog.serve().await, Expect::Forwards, requests).await
     };
     let config = json!({"rules": [{"name": "other", "match": {"path_prefix": "/other/"}}]});
-    let [hotcache, nothing] = compare(settings, async || {
+    let [hotcache, floor, nothing] = compare(settings, async || {
         let hotcache = forwarding(Subject::Hotcache(config.clone())).await?;
-        Ok([hotcache, forwarding(Subject::Nothing).await?])
+        Ok([hotcache, forwarding(Subject::BypassFloor).await?, forwarding(Subject::Nothing).await?])
     })
     .await?;
     report.add(hotcache.at_most(1.08, &nothing, "Bypass, 1 KiB: CPU against an empty filter"));
+    report.add(floor.against(&nothing, "The same for a bypass's host calls alone"));
     Ok(())
 }

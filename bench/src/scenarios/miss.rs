@@ -6,7 +6,7 @@ use super::Settings;
 use crate::KIB;
 use crate::catalog::Catalog;
 use crate::cost::{Contender, Expect, compare};
-use crate::report::{Report, Row};
+use crate::report::Report;
 use crate::servers::Subject;
 
 const SIZE: usize = 24 * KIB;
@@ -21,18 +21,18 @@ pub async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
             .await
     };
     // The warm-ups fill the default memory, so that each measured miss evicts too.
-    let [incompressible, compressible, nothing] = compare(settings, async || {
+    let [incompressible, compressible, floor, nothing] = compare(settings, async || {
         Ok([
             missing(Subject::default_hotcache(), &noise, Expect::Fills, 4_000).await?,
             missing(Subject::default_hotcache(), &json, Expect::Fills, 10_000).await?,
+            missing(Subject::MissFloor, &noise, Expect::Fills, 4_000).await?,
             missing(Subject::Nothing, &noise, Expect::Forwards, 0).await?,
         ])
     })
     .await?;
     let measure = "Miss that stores 24 KiB: CPU against an empty filter";
     report.add(incompressible.at_most(1.4, &nothing, measure));
-    let ratio = compressible.relative_to(&nothing);
-    let figure = format!("{ratio:.2}× ({compressible} against {nothing})");
-    report.add(Row::note("The same for JSON, with its compression", figure));
+    report.add(floor.against(&nothing, "The same for a miss's host calls alone"));
+    report.add(compressible.against(&nothing, "The same for JSON, with its compression"));
     Ok(())
 }

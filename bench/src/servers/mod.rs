@@ -25,6 +25,10 @@ pub enum Subject {
     Bare(Response),
     /// A wasm filter that makes the host calls that a hit needs, and gives this response.
     Floor(Response),
+    /// A wasm filter that makes the host calls that a bypassed request needs.
+    BypassFloor,
+    /// A wasm filter that makes the host calls that storing a response needs.
+    MissFloor,
     /// Envoy's own filter, which has no memory limit and serves nothing stale.
     CacheV2,
     Varnish(Tuning),
@@ -67,7 +71,7 @@ impl Subject {
             Self::Hotcache(_) => "hotcache",
             Self::Nothing => "empty filter",
             Self::Bare(_) => "bare filter",
-            Self::Floor(_) => "floor",
+            Self::Floor(_) | Self::BypassFloor | Self::MissFloor => "floor",
             Self::CacheV2 => "cache_v2",
             Self::Varnish(Tuning { gzip: true, .. }) => "Varnish with gzip",
             Self::Varnish(_) => "Varnish",
@@ -79,19 +83,18 @@ impl Subject {
     pub async fn start(&self, origin: &Origin, workers: usize) -> Result<Server> {
         let name = self.name();
         let envoy = Envoy::builder().origin(origin).workers(workers);
-        match self {
-            Self::Hotcache(config) => Server::envoy(name, envoy.config(config)).await,
-            Self::Nothing => Server::envoy(name, envoy.plugin(reference("nothing", None)?)).await,
-            Self::Bare(hit) => {
-                Server::envoy(name, envoy.plugin(reference("bare", Some(hit))?)).await
-            }
-            Self::Floor(hit) => {
-                Server::envoy(name, envoy.plugin(reference("floor", Some(hit))?)).await
-            }
-            Self::CacheV2 => Server::envoy(name, envoy.before(cache_v2())).await,
-            Self::Varnish(tuning) => varnish::start(name, origin.addr(), tuning).await,
-            Self::Nginx(tuning) => nginx::start(name, origin.addr(), tuning, workers).await,
-        }
+        let envoy = match self {
+            Self::Hotcache(config) => envoy.config(config),
+            Self::Nothing => envoy.plugin(reference("nothing", None)?),
+            Self::Bare(hit) => envoy.plugin(reference("bare", Some(hit))?),
+            Self::Floor(hit) => envoy.plugin(reference("floor", Some(hit))?),
+            Self::BypassFloor => envoy.plugin(reference("bypass-floor", None)?),
+            Self::MissFloor => envoy.plugin(reference("miss-floor", None)?),
+            Self::CacheV2 => envoy.before(cache_v2()),
+            Self::Varnish(tuning) => return varnish::start(name, origin.addr(), tuning).await,
+            Self::Nginx(tuning) => return nginx::start(name, origin.addr(), tuning, workers).await,
+        };
+        Server::envoy(name, envoy).await
     }
 }
 
