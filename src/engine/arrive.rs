@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::documents::Projection;
 use super::request::{Part, Request, Waited};
 use super::{Action, ActiveRule, Edit, Engine, Exchange, Stream, StreamId};
 use crate::admin::api::TOKEN_HEADER;
@@ -19,11 +20,14 @@ use crate::store::SharedMemory;
 use crate::url::Url;
 
 /// A request that the cache leaves alone.
+#[derive(Default)]
 pub(super) struct Pass {
     /// Added to its response.
-    fields: Headers,
+    pub fields: Headers,
     /// What it may change at the origin.
-    writes_to: Option<Url>,
+    pub writes_to: Option<Url>,
+    /// Set if it has already been made a request for the whole document.
+    pub projection: Option<Rc<Projection>>,
 }
 
 /// A request that has not yet been found fit to cache.
@@ -175,7 +179,8 @@ impl<M: SharedMemory> Engine<M> {
         }
         fields.extend(rule.filter(|_| is_debugged).map(|rule| ("x-hotcache-rule", &rule.name)));
         self.actions.push(Action::Label { stream, cache_status });
-        self.pass(stream, edits, fields, (glance.method == Method::Unsafe).then_some(glance.url));
+        let writes_to = (glance.method == Method::Unsafe).then_some(glance.url);
+        self.pass(stream, edits, Pass { fields, writes_to, projection: None });
     }
 
     pub(super) fn count_spread(&mut self, rule: &ActiveRule, replica: Option<u16>) {
@@ -185,18 +190,21 @@ impl<M: SharedMemory> Engine<M> {
     }
 
     /// Forwards a request whose response is of no use to the cache.
-    pub(super) fn pass(
-        &mut self,
-        stream: StreamId,
-        edits: Vec<Edit>,
-        fields: Headers,
-        writes_to: Option<Url>,
-    ) {
+    pub(super) fn pass(&mut self, stream: StreamId, edits: Vec<Edit>, pass: Pass) {
         self.actions.push(Action::Forward { stream, edits });
-        self.streams.insert(stream, Stream::Passing(Box::new(Pass { fields, writes_to })));
+        self.streams.insert(stream, Stream::Passing(Box::new(pass)));
     }
 
-    pub(super) fn finish_pass(&mut self, pass: Pass, exchange: &impl Exchange) -> Option<Stream> {
+    pub(super) fn finish_pass(
+        &mut self,
+        stream: StreamId,
+        pass: Pass,
+        exchange: &impl Exchange,
+        is_last: bool,
+    ) -> Option<Stream> {
+        if let Some(projection) = &pass.projection {
+            self.project_pass(stream, projection, exchange, is_last);
+        }
         if let Some(url) = &pass.writes_to {
             self.invalidate(url, &exchange.response_headers(), exchange.now());
         }

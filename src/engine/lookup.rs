@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::arrive::Pass;
 use super::request::Request;
 use super::{Action, Engine};
 use crate::message::{Headers, Response};
@@ -255,7 +256,8 @@ impl<M: SharedMemory> Engine<M> {
         let cache_status =
             request.explain(CacheStatus::forwarded(Forwarded::Bypass).because(detail), &mut fields);
         self.actions.push(Action::Label { stream: request.stream, cache_status });
-        self.pass(request.stream, request.edits(), fields, None);
+        let pass = Pass { fields, projection: request.projection(), ..Pass::default() };
+        self.pass(request.stream, request.edits(), pass);
     }
 
     /// What may stand in for a failing origin. It is looked up afresh, as a purge may have come.

@@ -194,7 +194,7 @@ impl<M: SharedMemory> Engine<M> {
         is_last: bool,
     ) -> Flow {
         let next = match self.streams.remove(&stream) {
-            Some(Stream::Passing(pass)) => self.finish_pass(*pass, exchange),
+            Some(Stream::Passing(pass)) => self.finish_pass(stream, *pass, exchange, is_last),
             Some(Stream::Replied(replied)) => self.repair(replied, exchange, is_last),
             Some(Stream::Fetching(fetch)) => {
                 self.reshape_headers(&fetch.request, exchange, is_last);

@@ -71,6 +71,10 @@ impl Request {
         if let Part::Item(item) = self.part { Some(item) } else { None }
     }
 
+    pub fn projection(&self) -> Option<Rc<Projection>> {
+        if let Part::Fields(projection) = &self.part { Some(projection.clone()) } else { None }
+    }
+
     /// Whether its answer from an entry is what any other such request would get.
     pub fn takes_it_plain(&self) -> bool {
         matches!(self.part, Part::Whole)

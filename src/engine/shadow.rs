@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
+use super::arrive::Pass;
 use super::lookup::Found;
 use super::request::Request;
 use super::{Action, ActiveRule, Chunk, Edit, Engine, Exchange, Stream};
-use crate::message::Headers;
 use crate::metrics::Metric;
 use crate::request::caller;
 use crate::semantics::cache_status::{CacheStatus, Forwarded};
@@ -33,7 +33,7 @@ impl<M: SharedMemory> Engine<M> {
         let edits: Vec<Edit> =
             request.changed.iter().map(|name| (name.as_bytes().into(), None)).collect();
         let Ok(found) = self.find(&request, now) else {
-            return self.pass(request.stream, edits, Headers::new(), None);
+            return self.pass(request.stream, edits, Pass::default());
         };
         let verdict =
             found.candidate.as_ref().map(|candidate| request.demand.judge(&candidate.standing));

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::plan::{Call, Plan};
 use super::trial::Trial;
+use crate::engine::arrive::Pass;
 use crate::engine::request::{Part, Request};
 use crate::engine::{Action, CalloutId, Edit, Engine, Exchange, Stream, StreamId};
 use crate::message::{Headers, Response};
@@ -106,7 +107,7 @@ impl Batch {
         )
     }
 
-    fn streams(&self) -> impl Iterator<Item = StreamId> + use<> {
+    pub fn streams(&self) -> impl Iterator<Item = StreamId> + use<> {
         (self.first_stream..).take(self.items.len()).map(StreamId)
     }
 }
@@ -336,7 +337,7 @@ impl<M: SharedMemory> Engine<M> {
         let status = CacheStatus::forwarded(Forwarded::Bypass).because(Detail::NoCallout);
         let cache_status = request.explain(status, &mut fields);
         self.actions.push(Action::Label { stream, cache_status });
-        self.pass(stream, whole, fields, None);
+        self.pass(stream, whole, Pass { fields, ..Pass::default() });
     }
 
     pub(super) fn close_batch(&mut self, stream: StreamId) -> Option<Batch> {

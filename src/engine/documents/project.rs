@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Reshaping;
 use super::intake::{Intake, Taken};
 use crate::engine::request::{Part, Request};
-use crate::engine::{Action, Chunk, Engine, Exchange};
+use crate::engine::{Action, Chunk, Engine, Exchange, StreamId};
 use crate::message::{Headers, Response};
 use crate::projection::{Coding, Fields, is_projectable, projected_headers, strong_etag};
 use crate::semantics::conditional;
@@ -46,6 +46,19 @@ impl<M: SharedMemory> Engine<M> {
             response.headers.push("etag", strong_etag(&response.body));
         }
         if conditions.is_empty() { response } else { conditional::narrow(conditions, response) }
+    }
+
+    /// The headers of a response that the store has no part in are passing.
+    pub(in crate::engine) fn project_pass(
+        &mut self,
+        stream: StreamId,
+        projection: &Rc<Projection>,
+        exchange: &impl Exchange,
+        is_last: bool,
+    ) {
+        let next =
+            self.project_headers(projection, exchange.response_headers(), is_last, exchange.now());
+        self.documents.reshapings.extend(next.map(|next| (stream, next)));
     }
 
     /// The headers of the origin's response are passing.

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use hotcache::store::{Cas, SharedMemory, Table};
 
-use crate::fake::{Fields, Proxy, sample};
+use crate::fake::{Fields, Proxy, response, sample};
 use crate::test;
 
 #[test]
@@ -21,6 +21,19 @@ fn an_unreadable_record_sends_requests_to_the_origin() {
         assert_eq!((answer.status, proxy.asked.len()), (200, 2), "{table:?}");
         assert!(answer.outcome().starts_with("fwd="), "{table:?}: {}", answer.outcome());
     }
+}
+
+#[test]
+fn a_projection_is_still_made_when_the_store_fails() {
+    let mut proxy = Proxy::with_rule("audience: everyone, projection: {query: fields}");
+    let fields = ["content-type: application/json", "cache-control: max-age=60"];
+    proxy.fill("/a", response(200, &fields, r#"{"a":1,"b":2}"#));
+    for (key, _) in proxy.memory.records_in(Table::Bucket) {
+        proxy.memory.set(&key, &[0xff; 40], Cas::ANY);
+    }
+    let answer = proxy.get("/a?fields=a", &[]);
+    assert_eq!(answer.outcome(), "fwd=bypass; detail=store-error");
+    assert_eq!(answer.body, r#"{"a":1}"#);
 }
 
 #[test]
