@@ -73,6 +73,7 @@ impl<M: SharedMemory> Engine<M> {
         self.tolerate(kept_up);
         self.tend_tiers(now);
         self.check_waiters(now);
+        self.break_trial_deadlocks(now);
         self.do_chores(now);
     }
 

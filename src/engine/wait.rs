@@ -75,6 +75,11 @@ impl Waiting {
         }
     }
 
+    /// Has a waiting request fetch for itself.
+    pub fn release(&mut self, stream: StreamId) {
+        self.woken.push_back((stream, Some(Ending::Unshareable { mark: false })));
+    }
+
     fn wake(&mut self, flight: FlightKey, ending: Ending) {
         let streams = self.flights.remove(&flight).unwrap_or_default().streams;
         self.woken.extend(streams.into_iter().map(|stream| (stream, Some(ending))));

@@ -133,7 +133,7 @@ impl<M: SharedMemory> Engine<M> {
         let size = if let CalloutResult::Answered { body, .. } = &result { body.len() } else { 0 };
         let has_room = self.store.overdraw(size, clocks.now);
         call.fetch.reserved += if has_room { size } else { 0 };
-        trial.hold_back(call, if has_room { result } else { CalloutResult::TooLarge });
+        trial.hold_back(call, if has_room { result } else { CalloutResult::TooLarge }, clocks.now);
         batches.due.insert(item.batch);
     }
 

@@ -3,19 +3,26 @@
 //! Most routes change nothing, so its items are called for as they are named. The answers are held
 //! back while one of the same items goes through the router, and are used only if the two agree.
 
+use std::time::Duration;
+
+use super::batch::Batch;
 use super::plan::{Call, Recipe, Way};
 use crate::engine::fetch::Fetch;
 use crate::engine::request::Request;
-use crate::engine::{CalloutResult, Engine, Exchange, StreamId};
+use crate::engine::{CalloutResult, Engine, Exchange, Stream, StreamId};
 use crate::message::Headers;
 use crate::origin::course::Outfit;
 use crate::store::SharedMemory;
 use crate::time::Instant;
 use crate::url::Url;
 
+/// How long a trial that holds answers back waits for the items that others are fetching.
+const PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(in crate::engine) struct Trial {
     held_back: Vec<(Call, CalloutResult)>,
+    last_answer_at: Option<Instant>,
     /// What the scout's response must look like, once it has been sent.
     expected: Option<Likeness>,
 }
@@ -41,8 +48,9 @@ impl Trial {
         self.held_back.len()
     }
 
-    pub fn hold_back(&mut self, call: Call, result: CalloutResult) {
+    pub fn hold_back(&mut self, call: Call, result: CalloutResult, now: Instant) {
         self.held_back.push((call, result));
+        self.last_answer_at = Some(now);
     }
 
     pub fn into_fetches(self) -> impl Iterator<Item = Box<Fetch>> {
@@ -64,6 +72,19 @@ impl<M: SharedMemory> Engine<M> {
         batch.trial = Some(Trial::default());
         std::mem::take(&mut batch.stranded).into_iter().for_each(|item| self.serve(item, now));
         true
+    }
+
+    /// Two trials that began together may each hold back what the other waits for.
+    pub(in crate::engine) fn break_trial_deadlocks(&mut self, now: Instant) {
+        let is_stuck = |batch: &&Batch| {
+            let last_answer_at = batch.trial.as_ref().and_then(|trial| trial.last_answer_at);
+            batch.calls == 0 && last_answer_at.is_some_and(|at| now.since(at) >= PATIENCE)
+        };
+        for item in self.documents.batches.open.values().filter(is_stuck).flat_map(Batch::streams) {
+            if let Some(Stream::Waiting(_)) = self.streams.get(&item) {
+                self.waiting.release(item);
+            }
+        }
     }
 
     /// Every call has been answered. A scout goes to check one of them, or the trial fails.
