@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::arrive::Pass;
 use super::request::Request;
-use super::{Action, Engine};
+use super::{Action, Edit, Engine};
 use crate::message::{Headers, Response};
 use crate::metrics::Metric;
 use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
@@ -251,13 +251,18 @@ impl<M: SharedMemory> Engine<M> {
         if let Some(item) = request.item() {
             return self.strand(item, request.clone(), request.arrived);
         }
+        self.pass_explained(request, request.edits(), detail);
+    }
+
+    /// Sends a request that was fit to cache on to the origin after all, and says why.
+    pub(super) fn pass_explained(&mut self, request: &Request, edits: Vec<Edit>, detail: Detail) {
         self.count(Metric::Bypasses, Some(&request.rule));
         let mut fields = Headers::new();
         let cache_status =
             request.explain(CacheStatus::forwarded(Forwarded::Bypass).because(detail), &mut fields);
         self.actions.push(Action::Label { stream: request.stream, cache_status });
         let pass = Pass { fields, projection: request.projection(), ..Pass::default() };
-        self.pass(request.stream, request.edits(), pass);
+        self.pass(request.stream, edits, pass);
     }
 
     /// What may stand in for a failing origin. It is looked up afresh, as a purge may have come.

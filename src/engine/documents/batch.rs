@@ -11,15 +11,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::plan::{Call, Plan};
 use super::trial::Trial;
-use crate::engine::arrive::Pass;
 use crate::engine::request::{Part, Request};
-use crate::engine::{Action, CalloutId, Edit, Engine, Exchange, Stream, StreamId};
+use crate::engine::{CalloutId, Edit, Engine, Exchange, Stream, StreamId};
 use crate::message::{Headers, Response};
-use crate::metrics::Metric;
 use crate::origin::carry_over;
 use crate::projection::{Fields, Outcome, assemble};
 use crate::request::{Key, canonical_url};
-use crate::semantics::cache_status::{CacheStatus, Detail, Forwarded};
+use crate::semantics::cache_status::{CacheStatus, Detail};
 use crate::store::SharedMemory;
 use crate::surroundings::Known;
 use crate::time::Instant;
@@ -332,12 +330,7 @@ impl<M: SharedMemory> Engine<M> {
     /// Leaves a batch to the origin's own endpoint.
     fn relay(&mut self, stream: StreamId) {
         let Some(Batch { request, whole, .. }) = self.close_batch(stream) else { return };
-        self.count(Metric::Bypasses, Some(&request.rule));
-        let mut fields = Headers::new();
-        let status = CacheStatus::forwarded(Forwarded::Bypass).because(Detail::NoCallout);
-        let cache_status = request.explain(status, &mut fields);
-        self.actions.push(Action::Label { stream, cache_status });
-        self.pass(stream, whole, Pass { fields, ..Pass::default() });
+        self.pass_explained(&request, whole, Detail::NoCallout);
     }
 
     pub(super) fn close_batch(&mut self, stream: StreamId) -> Option<Batch> {
